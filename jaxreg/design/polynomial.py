@@ -1,0 +1,44 @@
+"""Monomials of the columns of X."""
+
+import math
+from itertools import combinations_with_replacement
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.objective.arrays import Array
+
+
+def count_monomials(n: int, degree: int) -> int:
+    return math.comb(n + degree, degree) - 1
+
+
+def monomials(n: int, degree: int) -> list[tuple[int, ...]]:
+    """The column numbers that each monomial multiplies, by rising degree."""
+    return [
+        columns
+        for power in range(1, degree + 1)
+        for columns in combinations_with_replacement(range(n), power)
+    ]
+
+
+def polynomial(X: Array, degree: int) -> Array:
+    """Every monomial of degree 1 to `degree` in the columns of X: a, b, a², ab, b², ….
+
+    A one-dimensional X is one column. JAX arrays give a JAX array, anything else a NumPy one.
+    """
+    if isinstance(degree, bool) or not isinstance(degree, int | np.integer) or degree < 1:
+        raise ValueError(f"degree must be a whole number of at least 1, not {degree!r}")
+    xp = jnp if isinstance(X, jnp.ndarray) else np
+    X = xp.asarray(X)
+    if not xp.issubdtype(X.dtype, xp.floating):
+        X = X.astype(float)  # powers of integers would overflow
+    if X.ndim not in (1, 2):
+        raise ValueError(f"X must have one or two dimensions, but its shape is {X.shape}")
+    X = X.reshape(len(X), -1)
+    blocks, first = [X], np.arange(X.shape[1])
+    for _ in range(degree - 1):
+        # Each column multiplies the last degree's monomials that hold no earlier column.
+        first, rest = np.nonzero(np.arange(X.shape[1])[:, None] <= first)
+        blocks.append(X[:, first] * blocks[-1][:, rest])
+    return xp.concatenate(blocks, axis=1)
