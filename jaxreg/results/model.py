@@ -1,0 +1,97 @@
+"""One fitted model: everything that prediction needs, and nothing of the training data."""
+
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxreg.data.features import Features
+from jaxreg.objective.arrays import Array, dot, namespace
+from jaxreg.objective.links import mean_of
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Model:
+    """A linear predictor on `features`, and the link from it to the mean of y.
+
+    `theta` has the bias first and is in the user's units. Its shape is (1 + n,), followed by
+    an axis of classes if there are more than two, and by one of targets if y had two dimensions.
+    """
+
+    features: Features
+    link: str
+    loss: str
+    penalty: str
+    lam: float | np.ndarray
+    theta: np.ndarray
+    classes: np.ndarray | None = None
+    target_names: tuple[str, ...] | None = None
+    uses_offset: bool = False
+    offset_name: str | None = None
+
+    @property
+    def coef(self) -> np.ndarray:
+        return self.theta[1:]
+
+    @property
+    def intercept(self) -> Any:
+        return self.theta[0]
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        return self.features.names
+
+    @property
+    def many_targets(self) -> bool:
+        return self.theta.ndim > (2 if self.link == "softmax" else 1)
+
+    def predict(self, X: Any, *, offset: Any = None) -> Array:
+        """The likeliest label of each row for a model of classes, else the mean of y."""
+        eta = self.linear_predictor(X, offset=offset)
+        if self.classes is None:
+            return self._mean(eta)
+        xp = namespace(eta)
+        if xp is not np and self.classes.dtype.kind not in "biuf":
+            raise ValueError(
+                f"JAX cannot hold labels such as {self.classes.tolist()[0]!r}: "
+                "inside jit, call predict_proba, whose columns follow `classes`"
+            )
+        likeliest = eta.argmax(axis=1) if self.link == "softmax" else (eta > 0).astype(int)
+        return xp.asarray(self.classes)[likeliest]
+
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
+        """Probabilities of shape (rows, classes[, targets]), in the order of `classes`."""
+        if self.classes is None:
+            raise ValueError(f"a model with {self.loss} loss has no classes: call predict")
+        eta = self.linear_predictor(X, offset=offset)
+        if self.link != "softmax":
+            # 1 - p would round a small probability of the first class to zero.
+            eta = namespace(eta).stack([-eta, eta], axis=1)
+        return self._mean(eta)
+
+    def linear_predictor(self, X: Any, *, offset: Any = None) -> Array:
+        """η, before the link: the bias, plus the features times `coef`, plus the offset."""
+        matrix = self.features.transform(_on_host_unless_traced(X))
+        coef = self.coef.reshape(len(self.coef), self.intercept.size)
+        eta = dot(matrix, coef).reshape(len(matrix), *self.intercept.shape) + self.intercept
+        return eta
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the model to a file that `jaxreg.load` reads."""
+        from jaxreg.results.storage import save
+
+        save(self, path)
+
+    def _mean(self, eta: Array) -> Array:
+        # `mean_of` wants the classes last, where several targets have their axis.
+        if self.link == "softmax":
+            return mean_of(eta.swapaxes(1, -1), self.link).swapaxes(1, -1)
+        return mean_of(eta, self.link)
+
+
+def _on_host_unless_traced(array: Any) -> Any:
+    """Keep JAX's default float32 away from polynomials, whose terms cancel."""
+    concrete = isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer)
+    return np.asarray(array, dtype=np.float64) if concrete else array
