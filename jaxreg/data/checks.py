@@ -1,0 +1,46 @@
+"""Small checks that several entry points share."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+
+def finite_array(name: str, value: Any) -> np.ndarray:
+    """`value` as a float64 array, or a ValueError that names the first bad entry."""
+    try:
+        array = np.asarray(value).astype(np.float64, casting="same_kind", copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold real numbers, not {value!r:.60}") from error
+    if not np.isfinite(array).all():
+        index = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
+        place = f"{name}{list(index)}" if index else name
+        raise ValueError(f"{place} is {array[index]}, but must be a finite number")
+    return array
+
+
+def all_finite(matrix: np.ndarray) -> bool:
+    """Whether every entry is finite. One product finds out, unless its sums overflow."""
+    with np.errstate(all="ignore"):
+        sums = matrix @ np.ones(matrix.shape[1], matrix.dtype)
+    return bool(np.isfinite(sums).all() or np.isfinite(matrix).all())
+
+
+def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {listed(choices)}, not {value!r}")
+
+
+def listed(items: Iterable[object], limit: int = 8) -> str:
+    """The first few items, quoted, for a message."""
+    quoted = [repr(item) for item in items]
+    rest = f" and {len(quoted) - limit} more" if len(quoted) > limit else ""
+    return ", ".join(quoted[:limit]) + rest
+
+
+def suggestion(name: str, known: Sequence[str]) -> str:
+    """The end of a message about a `name` that is not among the `known` ones."""
+    by_lower_case = {other.lower(): other for other in known}
+    close = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.8)
+    return f"did you mean {by_lower_case[close[0]]!r}?" if close else f"there are {listed(known)}"

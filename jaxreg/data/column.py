@@ -1,0 +1,147 @@
+"""One column of the user's data, and the ways to read it: as numbers, levels or times."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from decimal import Decimal
+from numbers import Real
+from typing import Any, TypeAlias
+
+import numpy as np
+
+# A category's text, or None for a gap.
+Level: TypeAlias = str | None
+
+_NUMBER_TYPES = (Real, Decimal, np.bool_)
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str  # what a message calls it: "column 'age'", "y"
+    values: np.ndarray  # arbitrary where there is a gap
+    gaps: np.ndarray
+    row_numbers: range | np.ndarray  # as the user counts them: from 0, or from 1 in a file
+    is_categorical: bool = False  # by its type, so the user meant it
+
+    @classmethod
+    def of(cls, title: str, values: np.ndarray, *, first_row: int = 0) -> "Column":
+        """From a one-dimensional array, in which None, NaN and masked entries are gaps."""
+        gaps, values = np.ma.getmaskarray(values), np.ma.getdata(values)
+        if values.dtype.kind == "c":
+            raise ValueError(f"{title} holds complex numbers, but must hold real ones")
+        if values.dtype.kind == "O":
+            values, gaps = _narrow_objects(title, values, gaps)
+        if values.dtype.kind in "fmM":
+            gaps = gaps | np.isnan(values)
+        return cls(title, values, gaps, range(first_row, first_row + len(values)))
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.values.dtype.kind in "biuf"
+
+    def place(self, row: int | np.integer) -> str:
+        return f"{self.title}, row {self.row_numbers[int(row)]}"
+
+    def take(self, rows: np.ndarray) -> "Column":
+        return replace(
+            self,
+            values=self.values[rows],
+            gaps=self.gaps[rows],
+            row_numbers=np.asarray(self.row_numbers)[rows],
+        )
+
+    def refuse_gaps(self, advice: str) -> None:
+        if self.gaps.any():
+            count = f" ({self.gaps.sum()} rows do)" if self.gaps.sum() > 1 else ""
+            place = self.place(self.gaps.argmax())
+            raise ValueError(f"{place} has a gap or NaN{count}: {advice}")
+
+    def numbers(self, advice: str = "") -> np.ndarray:
+        """The values in float64, with NaN for gaps. `advice` ends the complaint about text."""
+        if not self.is_numeric and not self.gaps.all():
+            rows = np.flatnonzero(~self.gaps)
+            row = next((row for row in rows if as_number(self.values[row]) is None), rows[0])
+            raise ValueError(
+                f"{self.place(row)} holds {str(self.values[row])!r}, which is not a number{advice}"
+            )
+        numbers = np.full(len(self.values), np.nan)
+        np.copyto(numbers, self.values, casting="unsafe", where=~self.gaps)
+        if (infinite := np.isinf(numbers)).any():
+            row = infinite.argmax()
+            raise ValueError(f"{self.place(row)} is {numbers[row]}, but must be a finite number")
+        return numbers
+
+    def levels(self) -> tuple[tuple[Level, ...], np.ndarray]:
+        """The distinct values as sorted text, and each row's position among them."""
+        present = self.values[~self.gaps]
+        values = (present.astype(str) if present.dtype.kind in "mMS" else present).tolist()
+        texts = {value: _text_of(value) for value in set(values)}
+        levels = sorted(set(texts.values()), key=_numbers_first)
+        position = {level: code for code, level in enumerate(levels)}
+        code_of = {value: position[text] for value, text in texts.items()}
+        codes = np.full(len(self.values), len(levels))
+        codes[~self.gaps] = [code_of[value] for value in values]
+        return ((*levels, None) if self.gaps.any() else tuple(levels)), codes
+
+    def ranks(self) -> np.ndarray:
+        """Each row's place in time, for numbers, dates and ISO 8601 text without gaps."""
+        if self.values.dtype.kind in "biufmM":
+            return np.unique(self.values, return_inverse=True)[1]
+        levels, codes = self.levels()
+        moments = [_moment_of(str(level)) for level in levels]
+        if None in moments:
+            row = np.array([moment is None for moment in moments])[codes].argmax()
+            raise ValueError(
+                f"{self.place(row)} holds {levels[codes[row]]!r}, but times must be numbers or "
+                "dates with the year first, such as 2024-03-31 or 2024-03-31 14:05"
+            )
+        return np.unique(np.array(moments), return_inverse=True)[1][codes]
+
+
+def as_number(text: object) -> float | None:
+    try:
+        number = float(str(text))
+    except ValueError:
+        return None
+    return number if np.isfinite(number) else None
+
+
+def _narrow_objects(
+    title: str, values: np.ndarray, gaps: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Find the gaps among Python objects, and give a numeric type to those that are numbers."""
+    try:
+        distinct = set(values[~gaps].tolist())
+    except TypeError as error:
+        raise ValueError(f"{title} must hold one number or text per row ({error})") from error
+    if blanks := {value for value in distinct if _is_gap(value)}:
+        gaps = gaps | np.array([value in blanks for value in values.tolist()])
+    if not all(isinstance(value, _NUMBER_TYPES) for value in distinct - blanks):
+        return values, gaps
+    numbers = np.array(np.where(gaps, False, values).tolist())
+    return (numbers.astype(float) if numbers.dtype.kind == "O" else numbers), gaps
+
+
+def _is_gap(value: object) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    # Comparing text finds pandas' markers without importing it.
+    return str(value) in ("None", "nan", "NaN", "<NA>", "NaT")
+
+
+def _text_of(value: Any) -> str:
+    """2 and 2.0 are one level, because a single gap turns a column of integers into floats."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _numbers_first(level: str) -> tuple[bool, float, str]:
+    number = as_number(level)
+    return number is None, number or 0.0, level
+
+
+def _moment_of(text: str) -> datetime | None:
+    text = text.replace("/", "-")
+    try:
+        moment = datetime.fromisoformat(f"{text}-01" if len(text) == len("2024-03") else text)
+    except ValueError:
+        return None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

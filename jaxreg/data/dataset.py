@@ -1,0 +1,193 @@
+"""Checks everything that has one entry per row, once, on entry."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxreg.data.categories import MAX_LEVELS, refuse_respellings
+from jaxreg.data.checks import check_choice
+from jaxreg.data.column import Column
+from jaxreg.data.frame import AbstractFrame, as_frame
+from jaxreg.data.table import Table, read_table
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The m rows that remain after `missing="drop"`."""
+
+    table: Table
+    y: np.ndarray  # (m, targets) float64; with classes, their positions in `classes`
+    many_targets: bool  # y came in two-dimensional
+    classes: np.ndarray | None  # the sorted labels, in the user's type
+    target_names: tuple[str, ...] | None
+    weights: np.ndarray  # (m,)
+    offset: np.ndarray | None  # (m, 1) or (m, targets)
+    offset_name: str | None
+    groups: np.ndarray | None  # (m,) integer codes
+    time: np.ndarray | None  # (m,) integer ranks
+    kept: np.ndarray  # (m,) row numbers in the user's X
+    n_given: int
+
+
+def prepare(
+    X: Any,
+    y: Any,
+    *,
+    classify: bool,
+    weights: Any = None,
+    offset: Any = None,
+    groups: Any = None,
+    time: Any = None,
+    columns: Any = None,
+    exclude: Any = None,
+    categorical: Any = None,
+    missing: str = "error",
+) -> Dataset:
+    """Check the data. y, weights, offset, groups and time are values, or names of X's columns."""
+    check_choice("missing", missing, ("error", "drop", "mean"))
+    frame = as_frame("X", X)
+    if 0 in frame.shape:
+        raise ValueError(f"{frame.title} is empty: its shape is {frame.shape}")
+    if y is None:
+        raise ValueError("y is None, but must be the values to predict, or their column's name")
+
+    given = {"y": y, "weights": weights, "offset": offset, "groups": groups, "time": time}
+    roles = {
+        name: _Role.read(name, given[name], frame) for name in given if given[name] is not None
+    }
+    declared = set(frame.positions(categorical))
+    inputs, chosen = _choose_columns(frame, roles, columns, exclude)
+    table = read_table(frame, inputs=inputs, chosen=chosen, categorical=declared, missing=missing)
+
+    kept = np.arange(len(frame))
+    if missing == "drop":
+        gaps = [column.gaps for role in roles.values() for column in role.columns]
+        kept = np.flatnonzero(~np.any([table.incomplete_rows(), *gaps], axis=0))
+        if not len(kept):
+            raise ValueError('every row has a gap: use missing="mean", or exclude= some columns')
+    if len(kept) < len(frame):
+        table = table.take_complete(kept)
+    read = {name: role.complete_columns(kept) for name, role in roles.items()}
+
+    if classify:
+        classes, targets = _read_classes(read["y"], declared & set(roles["y"].positions))
+    else:
+        classes, targets = None, _stack(read["y"], '; for class labels use loss="logistic"')
+    offsets = _stack(read["offset"]) if "offset" in read else None
+    if offsets is not None and offsets.shape[1] not in (1, targets.shape[1]):
+        raise ValueError(f"offset has {offsets.shape[1]} columns, but y has {targets.shape[1]}")
+    return Dataset(
+        table=table,
+        y=targets,
+        many_targets=len(read["y"]) > 1 or (roles["y"].is_matrix and not classify),
+        classes=classes,
+        target_names=roles["y"].names,
+        weights=_read_weights(read["weights"][0]) if "weights" in read else np.ones(len(kept)),
+        offset=offsets,
+        offset_name=offset if isinstance(offset, str) else None,
+        groups=read["groups"][0].levels()[1] if "groups" in read else None,
+        time=read["time"][0].ranks() if "time" in read else None,
+        kept=kept,
+        n_given=len(frame),
+    )
+
+
+@dataclass(frozen=True)
+class _Role:
+    """The columns of y, the weights, the offset, the groups or the time."""
+
+    columns: list[Column]
+    names: tuple[str, ...] | None
+    positions: list[int]  # in X, if they were given by name
+    is_matrix: bool
+
+    @classmethod
+    def read(cls, name: str, given: Any, X: AbstractFrame) -> "_Role":
+        if isinstance(given, str) or _lists_names(given, X):
+            positions = X.positions(given)
+            names = (given,) if isinstance(given, str) else tuple(given)
+            role = cls([X.column(j) for j in positions], names, positions, len(names) > 1)
+        else:
+            own = as_frame(name, given)
+            if len(own) != len(X):
+                raise ValueError(f"{X.title} has {len(X)} rows, but {name} has {len(own)}")
+            columns = [own.column(j) for j in range(own.shape[1])]
+            role = cls(columns, own.names, [], len(np.shape(given)) == 2)
+        if len(role.columns) != 1 and not (role.columns and name in ("y", "offset")):
+            raise ValueError(f"{name} must have one value per row, not {len(role.columns)}")
+        return role
+
+    def complete_columns(self, kept: np.ndarray) -> list[Column]:
+        columns = [c if len(kept) == len(c.values) else c.take(kept) for c in self.columns]
+        for column in columns:
+            column.refuse_gaps('only features are ever filled in, so use missing="drop"')
+        return columns
+
+
+def _lists_names(given: Any, X: AbstractFrame) -> bool:
+    """Whether this is a list of column names rather than of one label per row."""
+    if X.names is None or not isinstance(given, list | tuple) or not given:
+        return False
+    are_text = all(isinstance(entry, str) for entry in given)
+    return are_text and (set(given) <= set(X.names) or len(given) < min(X.shape))
+
+
+def _choose_columns(
+    frame: AbstractFrame, roles: dict[str, _Role], columns: Any, exclude: Any
+) -> tuple[list[int], list[int]]:
+    """The positions of the columns that a row to predict will have, and of the features."""
+    everything = range(frame.shape[1])
+    with_role = {position for role in roles.values() for position in role.positions}
+    wanted = [j for j in everything if j not in with_role]
+    if columns is not None:
+        wanted = list(dict.fromkeys(frame.positions(columns)))
+    excluded = set(frame.positions(exclude))
+    chosen = [position for position in wanted if position not in excluded]
+    if leaked := set(chosen) & set(roles["y"].positions):
+        raise ValueError(f"{frame.column(min(leaked)).title} is the target, so it is no feature")
+    if not chosen:
+        raise ValueError(f"no column of {frame.title} is left to use as a feature")
+    not_inputs = with_role - set(chosen)
+    return [j for j in everything if j not in not_inputs], chosen
+
+
+def _stack(columns: list[Column], advice: str = "") -> np.ndarray:
+    return np.stack([column.numbers(advice) for column in columns], axis=1)
+
+
+def _read_weights(column: Column) -> np.ndarray:
+    weights = column.numbers()
+    if weights[row := weights.argmin()] < 0:
+        raise ValueError(f"{column.place(row)} is {weights[row]:g}, but weights cannot be negative")
+    if not weights.any():
+        raise ValueError("the weights are all zero, so there is nothing to fit")
+    return weights
+
+
+def _read_classes(
+    columns: list[Column], declared: Collection[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted labels, and each row's position among them."""
+    for column in columns:
+        if column.is_numeric:
+            column.numbers()  # refuses infinity
+        elif not (declared or column.is_categorical):
+            refuse_respellings(column, *column.levels())
+    labels = np.stack([column.values for column in columns], axis=1)
+    title = columns[0].title
+    if labels.dtype.kind == "O":
+        if len({isinstance(label, str) for label in set(labels.flat)}) > 1:
+            raise ValueError(f"{title} mixes text with other labels: give them all one type")
+        labels = np.array(labels.tolist())
+    classes, codes = np.unique(labels, return_inverse=True)
+    if len(classes) < 2:
+        raise ValueError(f"{title} has only one class, {classes.tolist()[0]!r}, but needs two")
+    fractional = classes.dtype.kind == "f" and len(classes) > 2 and (classes % 1).any()
+    if not declared and (fractional or len(classes) > max(MAX_LEVELS, len(labels) / 2)):
+        raise ValueError(
+            f"{title} has {len(classes)} different values, so it looks continuous, "
+            'but loss="logistic" needs class labels'
+        )
+    return classes, codes.reshape(labels.shape).astype(np.float64)

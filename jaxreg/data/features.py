@@ -1,0 +1,262 @@
+"""The recipe from the user's raw rows to the matrix that is fitted. It is part of the model."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxreg.data.checks import all_finite, check_choice, listed
+from jaxreg.data.column import Column, Level, as_number
+from jaxreg.data.frame import AbstractFrame, as_frame
+from jaxreg.data.table import Table
+from jaxreg.design.polynomial import count_monomials, monomials, polynomial
+from jaxreg.objective.arrays import Array, namespace
+
+_UNSEEN = -1
+
+
+@dataclass(frozen=True)
+class Features:
+    """In order: keep the chosen columns, fill their gaps, encode categories, form monomials."""
+
+    input_names: tuple[str, ...] | None
+    n_inputs: int
+    chosen: tuple[int, ...]  # positions among the inputs
+    levels: dict[int, tuple[Level, ...]]  # keyed by position in `chosen`
+    means: tuple[float, ...] | None  # of each chosen column, if gaps are filled
+    degree: int
+    unseen: str
+
+    @classmethod
+    def fit(
+        cls,
+        table: Table,
+        rows: np.ndarray,
+        weights: np.ndarray,
+        *,
+        degree: int = 1,
+        unseen: str = "error",
+    ) -> "Features":
+        """Take levels and means from `rows` alone, so that held-out rows shape nothing."""
+        check_choice("unseen", unseen, ("error", "ignore"))
+        levels = {}
+        for index, known in table.levels.items():
+            codes = table.values[rows, index][weights[rows] > 0]
+            levels[index] = tuple(known[int(code)] for code in np.unique(codes))
+        features = cls(
+            table.input_names, table.n_inputs, table.chosen, levels, None, int(degree), unseen
+        )
+        features._check_memory(len(table.values))
+        return features.with_means_of(table, rows, weights)
+
+    def with_means_of(self, table: Table, rows: np.ndarray, weights: np.ndarray) -> "Features":
+        if not table.fills_gaps:
+            return self
+        values = table.values[rows]
+        weight = weights[rows] @ ~np.isnan(values)
+        means = weights[rows] @ np.nan_to_num(values) / np.where(weight > 0, weight, 1)
+        return replace(self, means=tuple(means.tolist()))
+
+    def matrix(self, table: Table) -> np.ndarray:
+        """The features of the table's rows. A level that was not fitted gives zeros."""
+        values = self._filled(table.values) if table.has_gaps else table.values
+        codes = {
+            index: _match_levels(levels, self.levels[index])[values[:, index].astype(int)]
+            for index, levels in table.levels.items()
+        }
+        return self._expand(values, codes)
+
+    def transform(self, X: Any) -> Array:
+        """The features of new rows. Columns are matched by name where both sides have names."""
+        if isinstance(X, jax.Array):
+            return self._transform_traced(X)
+        frame = as_frame("X", X)
+        positions = self._locate(frame)
+        values = None if self.levels else frame.numbers(positions)
+        codes = {}
+        if values is None or not all_finite(values):
+            values = np.zeros((len(frame), len(positions)), order="F")
+            for index, position in enumerate(positions):
+                column = frame.column(position)
+                if index in self.levels:
+                    codes[index] = self._read_codes(column, self.levels[index])
+                    continue
+                if self.means is None:
+                    column.refuse_gaps('fill it in, or fit the model with missing="mean"')
+                values[:, index] = column.numbers()
+            values = self._filled(values)
+        return self._expand(values, codes)
+
+    @cached_property
+    def column_names(self) -> tuple[str, ...]:
+        """The names of the chosen columns."""
+        return tuple(self.input_names[j] if self.input_names else f"x{j}" for j in self.chosen)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """One per feature: "age", "colour=red", "age^2", "age*colour=red"."""
+        encoded = []
+        for index, name in enumerate(self.column_names):
+            if index in self.levels:
+                levels = [self.levels[index][code] for code in self._indicated(index)]
+                encoded += [f"{name}={'(gap)' if level is None else level}" for level in levels]
+            else:
+                encoded.append(name)
+        return tuple(
+            "*".join(encoded[j] + f"^{power}" * (power > 1) for j, power in Counter(term).items())
+            for term in self._terms.values()
+        )
+
+    @cached_property
+    def sources(self) -> np.ndarray:
+        """Each feature's group. Features differing only in a category's level share one."""
+        groups: dict[tuple[int, ...], int] = {}
+        origins = [tuple(self._origins[j] for j in term) for term in self._terms.values()]
+        return np.array([groups.setdefault(origin, len(groups)) for origin in origins])
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "input_names": self.input_names,
+            "n_inputs": self.n_inputs,
+            "chosen": self.chosen,
+            "levels": {str(index): levels for index, levels in self.levels.items()},
+            "means": self.means,
+            "degree": self.degree,
+            "unseen": self.unseen,
+        }
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> "Features":
+        return cls(
+            input_names=saved["input_names"] and tuple(saved["input_names"]),
+            n_inputs=saved["n_inputs"],
+            chosen=tuple(saved["chosen"]),
+            levels={int(index): tuple(levels) for index, levels in saved["levels"].items()},
+            means=saved["means"] and tuple(saved["means"]),
+            degree=saved["degree"],
+            unseen=saved["unseen"],
+        )
+
+    def _indicated(self, index: int) -> range:
+        """The levels of a column that get a feature: the second of two, else all."""
+        count = len(self.levels[index])
+        return range(1, 2) if count == 2 else range(count)
+
+    @cached_property
+    def _origins(self) -> list[int]:
+        """The chosen column that each encoded column comes from."""
+        return [
+            index
+            for index in range(len(self.chosen))
+            for _ in (self._indicated(index) if index in self.levels else [index])
+        ]
+
+    @cached_property
+    def _terms(self) -> dict[int, tuple[int, ...]]:
+        """The monomials to keep, by position. A category times itself would add nothing."""
+        terms = {}
+        for position, term in enumerate(monomials(len(self._origins), self.degree)):
+            categories = [self._origins[j] for j in term if self._origins[j] in self.levels]
+            if len(categories) == len(set(categories)):
+                terms[position] = term
+        return terms
+
+    def _filled(self, values: Array) -> Array:
+        if self.means is None:
+            return values
+        xp = namespace(values)
+        return xp.where(xp.isnan(values), xp.asarray(self.means), values)
+
+    def _expand(self, values: Array, codes: dict[int, Array]) -> Array:
+        xp = namespace(values)
+        if codes:
+            blocks = [
+                codes[index][:, None] == xp.asarray(self._indicated(index))[None]
+                if index in codes
+                else values[:, index, None]
+                for index in range(len(self.chosen))
+            ]
+            values = xp.concatenate([block.astype(values.dtype) for block in blocks], axis=1)
+        if self.degree == 1:
+            return values
+        with np.errstate(over="ignore", invalid="ignore"):
+            expanded = polynomial(values.astype(np.float64) if xp is np else values, self.degree)
+        if xp is np and not all_finite(expanded):
+            raise ValueError(f"degree={self.degree} overflows: lower it, or rescale the columns")
+        return expanded[:, np.array(list(self._terms))] if codes else expanded
+
+    def _transform_traced(self, X: Array) -> Array:
+        """Values cannot be checked under `jit`, so a row with an unseen level gives NaN."""
+        xp = namespace(X)
+        X = X[:, None] if X.ndim == 1 else X
+        self._check_shape(X.shape)
+        values = self._filled(X[:, np.array(self.chosen)] * 1.0)
+        codes, unseen = {}, xp.zeros(len(X), dtype=bool)
+        for index, levels in self.levels.items():
+            numbers = [np.nan if level is None else as_number(level) for level in levels]
+            if None in numbers:
+                name = self.column_names[index]
+                raise ValueError(f"column {name!r} holds text, so X cannot be a JAX array")
+            raw = X[:, self.chosen[index], None]
+            matches = xp.isclose(raw, xp.asarray(numbers)[None], rtol=0, atol=0, equal_nan=True)
+            codes[index] = xp.where(matches.any(axis=1), matches.argmax(axis=1), _UNSEEN)
+            unseen |= codes[index] == _UNSEEN
+        features = self._expand(values, codes)
+        return xp.where(unseen[:, None], xp.nan, features) if self.unseen == "error" else features
+
+    def _locate(self, frame: AbstractFrame) -> list[int]:
+        if self.input_names is not None and frame.names is not None:
+            return [frame.position(name) for name in self.column_names]
+        self._check_shape(frame.shape)
+        return list(self.chosen)
+
+    def _check_shape(self, shape: tuple[int, ...]) -> None:
+        if shape[1:] != (self.n_inputs,):
+            advice = "; pass a single row as [row]" if shape == (self.n_inputs, 1) else ""
+            raise ValueError(
+                f"X has shape {shape}, but the model was fitted on {self.n_inputs} columns{advice}"
+            )
+
+    def _read_codes(self, column: Column, known: tuple[Level, ...]) -> np.ndarray:
+        levels, own_codes = column.levels()
+        codes = _match_levels([_spelt_as(level, known) for level in levels], known)[own_codes]
+        if self.unseen == "error" and (codes == _UNSEEN).any():
+            row = (codes == _UNSEEN).argmax()
+            found = "a gap" if column.gaps[row] else f"the level {levels[own_codes[row]]!r}"
+            raise ValueError(
+                f"{column.place(row)} has {found}, which the model has not seen (it knows "
+                f'{listed(known)}); with unseen="ignore" it contributes zero'
+            )
+        return codes
+
+    def _check_memory(self, m: int) -> None:
+        if (self.degree == 1 and not self.levels) or not hasattr(os, "sysconf"):
+            return
+        n = count_monomials(len(self._origins), self.degree)
+        needed = n * (2 * 8 * m + 200)  # the matrix, its parts while it is built, and the names
+        available = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        if needed > available:
+            raise ValueError(
+                f"{len(self._origins):,} encoded columns at degree={self.degree} make {n:,} "
+                f"features, whose {m:,} rows need {needed // 10**9:,} GB of memory; this machine "
+                f"has {available // 10**9:,} GB. Use fewer columns or a lower degree"
+            )
+
+
+def _match_levels(levels: Sequence[Level], known: Sequence[Level]) -> np.ndarray:
+    """Each level's position among the known ones."""
+    positions = {level: code for code, level in enumerate(known)}
+    return np.array([positions.get(level, _UNSEEN) for level in levels], dtype=int)
+
+
+def _spelt_as(level: Level, known: Sequence[Level]) -> Level:
+    """The known level that is the same number, if just one is: files write 2 as "2.0" or "02"."""
+    if level in known or (number := as_number(level)) is None or abs(number) >= 2**53:
+        return level
+    same = [other for other in known if as_number(other) == number]
+    return same[0] if len(same) == 1 else level
