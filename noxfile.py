@@ -1,0 +1,63 @@
+"""The project's chores, each in an environment of its own. `nox --list` names them."""
+
+import tempfile
+from pathlib import Path
+
+import nox
+
+nox.options.default_venv_backend = "uv"
+nox.options.error_on_missing_interpreters = True
+nox.options.sessions = ["lint", "tests"]
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+
+
+def install(session: nox.Session, group: str) -> None:
+    """Install the checkout, one dependency group, and the packages that hold data sets."""
+    session.install("--editable", ".", *nox.project.dependency_groups(PROJECT, group))
+    session.install("--no-deps", *nox.project.dependency_groups(PROJECT, "data"))
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests. Arguments after -- go to pytest."""
+    install(session, "test")
+    session.run("python", "-c", "import sys, jax; print(sys.version, 'JAX', jax.__version__)")
+    session.run("pytest", "--numprocesses=logical", "--maxprocesses=4", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check style, types and the direction of imports."""
+    install(session, "lint")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+    session.run("lint-imports")
+
+
+@nox.session
+@nox.parametrize("source", ["wheel", "git"], ids=["wheel", "git"])
+def installed(session: nox.Session, source: str) -> None:
+    """Install as a user would, and run the command away from the checkout."""
+    with tempfile.TemporaryDirectory() as folder:
+        if source == "wheel":
+            session.install("build")
+            session.run("python", "-m", "build", "--installer=uv", "--outdir", folder, silent=True)
+            session.install(*map(str, Path(folder).glob("*.whl")))
+        else:
+            session.install(f"jaxreg @ git+{Path.cwd().as_uri()}")
+        with session.chdir(folder):
+            rows = (f"{x},{x % 7},{2 * x + x % 3}\n" for x in range(50))
+            Path("table.csv").write_text("a,b,y\n" + "".join(rows))
+            session.run("jaxreg", "demo")
+            session.run("jaxreg", "fit", "table.csv", "--target", "y")
+            marker = "from importlib.resources import read_text; read_text('jaxreg', 'py.typed')"
+            session.run("python", "-c", marker)
+
+
+@nox.session
+def benchmark(session: nox.Session) -> None:
+    """Time jaxreg beside its peers. Arguments after -- go to `python -m benchmarks`."""
+    install(session, "benchmark")
+    session.run("python", "-m", "benchmarks", *session.posargs)
