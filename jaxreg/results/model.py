@@ -7,13 +7,17 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxreg.data.checks import finite_array
 from jaxreg.data.features import Features
+from jaxreg.data.frame import as_frame
 from jaxreg.objective.arrays import Array, dot, namespace
 from jaxreg.objective.links import mean_of
+from jaxreg.results.report import AbstractResult, Report, counted
+from jaxreg.results.summary import summarize_model
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Model:
+class Model(AbstractResult):
     """A linear predictor on `features`, and the link from it to the mean of y.
 
     `theta` has the bias first and is in the user's units. Its shape is (1 + n,), followed by
@@ -47,6 +51,22 @@ class Model:
     def many_targets(self) -> bool:
         return self.theta.ndim > (2 if self.link == "softmax" else 1)
 
+    @property
+    def target_labels(self) -> tuple[str, ...]:
+        """A name for each of several targets: its column's, else "y0", "y1" and so on."""
+        return self.target_names or tuple(f"y{t}" for t in range(self.theta.shape[-1]))
+
+    @property
+    def output_labels(self) -> dict[str, tuple[str, ...]]:
+        """The names along each axis of `theta` after the first: "class", then "target"."""
+        labels = {}
+        if self.link == "softmax":
+            classes = range(self.theta.shape[1]) if self.classes is None else self.classes
+            labels["class"] = tuple(map(str, classes))
+        if self.many_targets:
+            labels["target"] = self.target_labels
+        return labels
+
     def predict(self, X: Any, *, offset: Any = None) -> Array:
         """The likeliest label of each row for a model of classes, else the mean of y."""
         eta = self.linear_predictor(X, offset=offset)
@@ -76,13 +96,46 @@ class Model:
         matrix = self.features.transform(_on_host_unless_traced(X))
         coef = self.coef.reshape(len(self.coef), self.intercept.size)
         eta = dot(matrix, coef).reshape(len(matrix), *self.intercept.shape) + self.intercept
+        if self.uses_offset:
+            return eta + self._read_offset(X, offset, len(eta))
+        if offset is not None:
+            raise ValueError("the model was fitted without an offset, so it takes none")
         return eta
+
+    def summary(self, *, limit: int | None = 20) -> Report:
+        """What printing shows: at most `limit` coefficients, or all of them for None."""
+        return summarize_model(self, limit)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model to a file that `jaxreg.load` reads."""
         from jaxreg.results.storage import save
 
         save(self, path)
+
+    def _read_offset(self, X: Any, offset: Any, m: int) -> Array:
+        """The offsets, given as values or as a column of X, in a shape that adds to η."""
+        offset = self.offset_name if offset is None else offset
+        if offset is None:
+            raise ValueError(
+                "the model was fitted with an offset, so pass the new rows' offset= (0 for none)"
+            )
+        if isinstance(offset, str):
+            frame = as_frame("X", X)
+            column = frame.column(frame.position(offset))
+            column.refuse_gaps("every row needs its offset")
+            offset = column.numbers()
+        elif not isinstance(offset, jax.core.Tracer):
+            offset = finite_array("offset", offset)
+        targets = self.theta.shape[-1] if self.many_targets else 1
+        if offset.shape not in ((), (m,), (m, 1), (m, targets)):
+            raise ValueError(
+                f"offset has shape {offset.shape}, but X has {m} rows and the model "
+                f"{counted(targets, 'target')}"
+            )
+        shape = [m if offset.ndim else 1, *[1] * self.intercept.ndim]
+        if offset.ndim == 2 and self.many_targets:
+            shape[-1] = offset.shape[1]
+        return offset.reshape(shape)
 
     def _mean(self, eta: Array) -> Array:
         # `mean_of` wants the classes last, where several targets have their axis.

@@ -1,15 +1,30 @@
 """What `sweep` returns: the path over λ, its held-out errors and the chosen model."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from jaxreg.data.checks import listed
 from jaxreg.objective.arrays import Array
+from jaxreg.results.diagnosis import diagnose
 from jaxreg.results.model import Model
+from jaxreg.results.report import AbstractResult, Report
+from jaxreg.results.summary import summarize_sweep
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# The fields that have a last axis of targets, where there are several.
+BY_TARGET = (
+    *("coefs", "intercepts", "train_loss", "cv_loss", "cv_score", "cv_se"),
+    *("best_index", "one_se_index", "test_loss", "test_score", "on_edge"),
+)
 
 
 class Figure(NamedTuple):
@@ -20,7 +35,7 @@ class Figure(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Sweep:
+class Sweep(AbstractResult):
     """A model fitted at each of L values of λ, and the choice among them.
 
     Arrays over the path have L first, and several targets add a last axis. Losses are J₀,
@@ -88,6 +103,38 @@ class Sweep:
     def _inferred(self) -> tuple[np.ndarray, np.ndarray] | tuple[None, None]:
         return self.inference() if self.inference else (None, None)
 
+    @property
+    def diagnosis(self) -> str:
+        """Where the path overfits and where it underfits, in words."""
+        return diagnose(self)
+
+    def chosen(self, name: str) -> np.ndarray:
+        """The value of "train_loss", "cv_loss", "cv_score" or "cv_se" at the chosen λ."""
+        return np.take_along_axis(getattr(self, name), np.array([self.best_index]), axis=0)[0]
+
+    def for_target(self, target: int | str) -> Sweep:
+        """The sweep of one of several targets, by name or position."""
+        if not self.model.many_targets:
+            raise ValueError(f"cannot pick target {target!r}: this sweep has only one")
+        names = self.model.target_labels
+        if target not in (*names, *range(len(names))):
+            raise ValueError(f"there is no target {target!r} among {listed(names)}")
+        index = names.index(target) if isinstance(target, str) else target
+        pick = partial(_of_target, index)
+        model = replace(
+            self.model, theta=pick(self.model.theta), lam=pick(self.model.lam), target_names=None
+        )
+        metrics = {
+            part: {name: Figure(*map(pick, figure)) for name, figure in figures.items()}
+            for part, figures in self.metrics.items()
+        }
+        inference = partial(self._inferred_for, index) if self.inference else None
+        fields = {name: pick(getattr(self, name)) for name in BY_TARGET}
+        return replace(self, model=model, metrics=metrics, inference=inference, **fields)
+
+    def _inferred_for(self, target: int) -> tuple[np.ndarray, np.ndarray]:
+        return _of_target(target, self._inferred[0]), _of_target(target, self._inferred[1])
+
     def model_at(self, lam: float | None) -> Model:
         """The model at one λ of the grid, for every target. None gives the chosen model."""
         if lam is None:
@@ -117,3 +164,41 @@ class Sweep:
     def save(self, path: str | PathLike[str]) -> None:
         """Write the chosen model to a file that `jaxreg.load` reads."""
         self.model.save(path)
+
+    def summary(self, *, limit: int | None = 20) -> Report:
+        """What printing shows: at most `limit` coefficients and targets, or all for None."""
+        return summarize_sweep(self, limit)
+
+    def to_frame(self, table: str = "coefficients", *, backend: str = "pandas") -> Any:
+        """The "coefficients", "path" or "coefficient_path", for "pandas", "polars" or "pyarrow"."""
+        from jaxreg.results.frames import sweep_frame
+
+        return sweep_frame(self, table, backend)
+
+    def plot(self, *, ax: Axes | None = None) -> Axes:
+        """Draw the training and validation error against λ, or the `score` if one chose λ."""
+        from jaxreg.results.path_plots import plot_errors, plot_targets
+
+        if not self.model.many_targets:
+            return plot_errors(self, ax)
+        if len(self.best_lam) == 1:
+            return plot_errors(self.for_target(0), ax)
+        return plot_targets(self, ax)
+
+    def plot_path(self, *, label: object = None, ax: Axes | None = None) -> Axes:
+        """Draw the standardised coefficients against λ, for the class `label` if given."""
+        from jaxreg.results.path_plots import plot_path
+
+        return plot_path(self, label, ax)
+
+    def plot_curve(
+        self, X: Any, y: Any, *, lam: float | None = None, ax: Axes | None = None
+    ) -> Axes:
+        """Draw the points of X and y, and the curve of a model of one numeric column."""
+        from jaxreg.results.plots import plot_curve
+
+        return plot_curve(self.model_at(lam), X, y, ax)
+
+
+def _of_target(target: int, value: Any) -> Any:
+    return np.take(value, target, axis=-1) if np.ndim(value) else value

@@ -1,0 +1,153 @@
+"""What printing a `Sweep` or a `Model` shows."""
+
+from __future__ import annotations
+
+from collections import Counter
+from itertools import product
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxreg.results.errors import PART_LABELS, error_label, metric_label
+from jaxreg.results.report import Report, Table, counted, number
+
+if TYPE_CHECKING:
+    from jaxreg.results.model import Model
+    from jaxreg.results.sweep import Sweep
+
+MAX_OUTPUTS = 6  # columns of coefficients that fit on a line
+
+
+def summarize_model(model: Model, limit: int | None) -> Report:
+    lams = np.atleast_1d(model.lam)
+    shown = ", ".join(map(number, lams[:limit])) + (", …" if limit and len(lams) > limit else "")
+    return Report(_title(model), f"λ = {shown}", *_coefficients(model, None, limit))
+
+
+def summarize_sweep(fit: Sweep, limit: int | None) -> Report:
+    if fit.model.many_targets:
+        errors = _errors_by_target(fit, limit)
+    else:
+        errors = [_errors(fit), fit.diagnosis]
+    return Report(
+        _title(fit.model),
+        f"{describe_rows(fit)}\n{_choice(fit)}\n{_caveats(fit)}".rstrip(),
+        *errors,
+        *_coefficients(fit.model, fit.scales, limit),
+    )
+
+
+def describe_rows(fit: Sweep) -> str:
+    uses = {"validation": "for validation", "test": "for the test", "dropped": "dropped for gaps"}
+    counts = (f"{count:,} {uses.get(part, part)}" for part, count in fit.rows.items() if count)
+    return f"Rows: {', '.join(counts)}."
+
+
+def _title(model: Model) -> str:
+    sizes = [counted(len(model.coef), "feature")]
+    if model.classes is not None:
+        sizes.append(f"{len(model.classes)} classes")
+    if model.many_targets:
+        sizes.append(counted(model.theta.shape[-1], "target"))
+    loss = model.loss[:1].upper() + model.loss[1:]
+    return f"{loss} loss, {model.penalty} penalty: {', '.join(sizes)}"
+
+
+def _choice(fit: Sweep) -> str:
+    many = fit.model.many_targets
+    lam = "Each target's λ" if many else f"λ = {number(fit.best_lam)}"
+    if len(fit.lams) == 1:
+        scored = f", validated by {fit.cv_name}" if fit.cv_name else ""
+        return f"λ = {number(fit.lams[0])}{scored}."
+    if fit.cv_name is None:
+        return f"{lam} is the smallest of {len(fit.lams)} that converged."
+    metric = metric_label(fit.score_name) if fit.score_name else error_label(fit.model.loss)
+    best = f"the best {metric} of {len(fit.lams)}, by {fit.cv_name}"
+    if fit.select == "1se":
+        return f"{lam} is the largest within one standard error of {best}."
+    return f"{lam} has {best}" + ("." if many else f" (one-s.e. λ: {number(fit.lam_1se)}).")
+
+
+def _caveats(fit: Sweep) -> str:
+    sentences = []
+    if not fit.converged.all():
+        statuses = Counter(fit.status[~fit.converged].tolist())
+        causes = ", ".join(f"{count} {status}" for status, count in statuses.items())
+        sentences.append(f"Some λ did not converge and could not be chosen: {causes}.")
+    if fit.cv_name and not fit.cv_exact:
+        sentences.append(
+            "The validation figures come from a shortcut, and are approximate."
+        )
+    return "\n".join(sentences)
+
+
+def shown_metrics(fit: Sweep) -> dict[str, str]:
+    """The label of each metric to show. RMSE says all that squared loss does."""
+    labels = {metric: metric_label(metric) for metric in fit.metrics["train"]}
+    if "rmse" in labels:
+        del labels["loss"]
+    else:
+        labels["loss"] = error_label(fit.model.loss)
+    return labels
+
+
+def _errors(fit: Sweep) -> Table:
+    labels = shown_metrics(fit)
+    header = ["", *(cell for label in labels.values() for cell in (label, "(bias only)"))]
+    rows = []
+    for part, figures in fit.metrics.items():
+        row = [PART_LABELS[part]]
+        for metric in labels:
+            value, baseline = figures.get(metric, (np.nan, np.nan))
+            # R² of the bias alone is zero but for rounding.
+            baseline = round(baseline, 4) if metric == "r2" else baseline
+            row += ["", ""] if np.isnan(value) else [number(value), f"({number(baseline)})"]
+        rows.append(row)
+    return Table(header, rows)
+
+
+def _errors_by_target(fit: Sweep, limit: int | None) -> list[str | Table]:
+    metric, label = next(iter(shown_metrics(fit).items()))
+    columns = {"λ": fit.best_lam}
+    for part, figures in fit.metrics.items():
+        columns[f"{PART_LABELS[part]} {label}"] = figures[metric].value
+    columns["bias only"] = figures[metric].baseline
+    names = fit.model.target_labels
+    rows = list(zip(names, *columns.values(), strict=True))[:limit]
+    notes = [f"The first {len(rows)} of {len(names):,} targets."] if len(rows) < len(names) else []
+    if on_edge := np.count_nonzero(fit.on_edge):
+        notes.append(f"For {counted(on_edge, 'target')} the chosen λ is an end of the grid.")
+    return [Table(["target", *columns], rows), " ".join(notes)]
+
+
+def _coefficients(model: Model, scales: np.ndarray | None, limit: int | None) -> list[str | Table]:
+    """The bias and the coefficients: all in their own order, or else the largest first."""
+    theta = model.theta.reshape(len(model.theta), -1)
+    n = len(model.coef)
+    outputs = [" of ".join(names) for names in product(*model.output_labels.values())]
+    standardized = theta[1:] if scales is None else theta[1:] * scales[:, None]
+    sizes = np.linalg.norm(standardized, axis=1)
+    used = np.count_nonzero(theta[1:].any(axis=1))
+
+    notes = [f"{used:,} of {n:,} coefficients are not zero."] if used < n else []
+    if model.link == "logit" and model.classes is not None:
+        notes.append(f"Coefficients raise the log-odds of {model.classes.tolist()[1]!r}.")
+    shown = np.arange(n)
+    if limit is not None and n > limit:
+        shown = np.argsort(-sizes, kind="stable")[: min(limit, used)]
+        if len(shown) < used:
+            notes.append(f"These are the {len(shown)} largest of {n:,} coefficients.")
+    if limit is not None and len(outputs) > MAX_OUTPUTS:
+        notes.append(f"These are the first {MAX_OUTPUTS} of {len(outputs):,} columns.")
+        theta, outputs = theta[:, :MAX_OUTPUTS], outputs[:MAX_OUTPUTS]
+
+    names = model.feature_names
+    rows = [["(bias)", *theta[0]], *([names[j], *theta[1 + j]] for j in shown)]
+    if model.output_labels:
+        header = ["feature", *outputs]
+    elif scales is None:
+        header = ["feature", "coefficient"]
+    else:
+        header = ["feature", "coefficient", "standardised"]
+        rows = [[*row, z] for row, z in zip(rows, ["", *standardized[shown, 0]], strict=True)]
+    return [Table(header, rows), " ".join(notes)]
