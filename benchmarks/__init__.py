@@ -1,0 +1,1 @@
+"""Times jaxreg beside its peers. docs/performance.md gives the method."""

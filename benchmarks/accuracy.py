@@ -1,0 +1,52 @@
+"""How good a contestant's answer is."""
+
+import numpy as np
+
+from benchmarks.losses import LOSSES
+from benchmarks.problem import Fits, Problem
+
+
+def violation(problem: Problem, fits: Fits) -> float:
+    """The worst breach of the optimality conditions, by the definition of `Sweep.optimality`.
+
+    It is taken on centred features of unit variance, over the bias-only model's largest gradient.
+    """
+    rows = slice(None) if fits.rows is None else fits.rows
+    X, Y, loss = problem.X[rows], problem.Y[rows], LOSSES[problem.loss]
+    m, n = X.shape
+    centred = X - X.mean(axis=0)
+    scale = np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), np.inf)[:, None]
+    at_bias = centred.T @ loss.slope(loss.bias(Y), Y)[:, 0] / m
+
+    if problem.loss == "squared" and m > n:  # rows × λ × targets would not fit in memory
+        gradient = (centred.T @ centred / m) @ fits.coefs + at_bias
+        bias_gradient = X.mean(axis=0) @ fits.coefs + fits.intercepts - Y.mean(axis=0)
+    else:
+        slopes = loss.slope(fits.eta(X), Y)
+        gradient = np.tensordot(centred, slopes, (0, 0)).swapaxes(0, 1) / m
+        bias_gradient = slopes.mean(axis=0)
+
+    if problem.penalty == "l2":
+        breach = gradient + fits.lams / m * fits.coefs
+    else:
+        breach = _least_subgradient(gradient, fits.coefs, fits.lams / (2 * m), problem.group_size)
+    worst = np.maximum(np.abs(breach / scale).max(axis=1), np.abs(bias_gradient))
+    # Classes share one problem, and each target is a problem of its own.
+    reference = np.abs(at_bias / scale).max(axis=None if problem.loss == "softmax" else 0)
+    return float((worst / reference).max())
+
+
+def _least_subgradient(gradient, coefs, strength, size):
+    """For strength·Σ√size·‖θ_group‖, which is the L1 penalty where groups have one column."""
+    shape = (len(coefs), -1, size, coefs.shape[-1])
+    g, theta, radius = gradient.reshape(shape), coefs.reshape(shape), strength[..., None]
+    radius = radius * np.sqrt(size)
+    g_norm, theta_norm = (np.linalg.norm(a, axis=2, keepdims=True) for a in (g, theta))
+    at_zero = g * (1 - radius / np.maximum(g_norm, radius))
+    elsewhere = g + radius * theta / np.where(theta_norm > 0, theta_norm, 1)
+    return np.where(theta_norm > 0, elsewhere, at_zero).reshape(coefs.shape)
+
+
+def mean_loss(loss: str, fits: Fits, X: np.ndarray, Y: np.ndarray) -> np.ndarray:
+    """Each fit's mean loss on these rows."""
+    return LOSSES[loss].value(fits.eta(X), Y).sum(axis=-1).mean(axis=0)

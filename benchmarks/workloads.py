@@ -1,0 +1,190 @@
+"""The table of workloads: the data, who competes, and what jaxreg should achieve.
+
+A contestant `module.variant` is that function in `contestants/module.py`; a bare name is `default`.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from benchmarks import datasets
+from benchmarks.problem import Problem
+from benchmarks.targets import Beats, Memory, Seconds, Target, Within
+
+
+@dataclass(frozen=True)
+class Workload:
+    title: str
+    build: Callable[[], Problem]
+    peers: Sequence[str]  # the fastest of these sets the mark
+    targets: Sequence[Target]
+    others: Sequence[str] = ()  # timed for comparison
+    slow: Sequence[str] = ()  # peers far behind the fastest, run on request
+    ours: str = "jaxreg"
+    gpu: bool = False
+
+    def contestants(self, slow: bool = True) -> list[str]:
+        return [self.ours, *self.others, *self.peers, *(self.slow if slow else ())]
+
+
+def synthetic(*arguments, **options) -> Callable[[], Problem]:
+    return partial(datasets.synthetic, *arguments, **options)
+
+
+def small(loss: str, penalty: str, peers: list[str], **rest) -> Workload:
+    title = f"Small: {loss} loss, {penalty.upper()}, 442 × 10"
+    return Workload(title, synthetic(442, 10, loss, penalty), peers, [Beats(2)], **rest)
+
+
+def command(penalty: str) -> Workload:
+    title = f"The whole `jaxreg fit` command, {penalty.upper()}, 442 × 10"
+    build = synthetic(442, 10, "squared", penalty)
+    return Workload(title, build, ["command.sklearn"], [Within(1.5)], ours="command.jaxreg")
+
+
+def on_gpu(m: int, n: int, loss: str, penalty: str, seconds: float) -> Workload:
+    title = f"GPU: {loss} loss, {penalty.upper()}, {m:,} × {n:,}"
+    targets = [Seconds(seconds), Seconds(2, "first")]
+    return Workload(title, synthetic(m, n, loss, penalty, device="gpu"), [], targets, gpu=True)
+
+
+FIRST_CALL = Beats(1, figure="first")
+
+WORKLOADS = {
+    "ridge-tall": Workload(
+        "Ridge, 100,000 × 500",
+        synthetic(100_000, 500),
+        peers=["sklearn.ten_lams"],
+        others=[
+            "jaxreg.estimator",
+            "jaxreg.frame",
+            "numpy.tuned",
+            "numpy.loop",
+            "sklearn.leave_one_out",
+        ],
+        targets=[
+            Beats(50),
+            Beats(200, "numpy.loop"),
+            Within(1.2, "numpy.tuned"),
+            FIRST_CALL,
+            Memory(0.25),
+            Within(1.15, "jaxreg", of="jaxreg.estimator"),
+            Within(1.15, "jaxreg", of="jaxreg.frame"),
+        ],
+    ),
+    "ridge-wide": Workload(
+        "Ridge, 1,000 × 20,000, leave-one-out",
+        synthetic(1_000, 20_000, leave_one_out=True),
+        peers=["sklearn.leave_one_out"],
+        others=["numpy.kernel"],
+        targets=[Beats(2), FIRST_CALL, Memory(2)],
+    ),
+    "lasso-tall": Workload(
+        "Lasso, 50,000 × 500",
+        synthetic(50_000, 500, "squared", "l1"),
+        peers=["sklearn"],
+        slow=["glmnet"],
+        targets=[Beats(8), FIRST_CALL, Memory(0.25)],
+    ),
+    "lasso-wide": Workload(
+        "Lasso, 500 × 10,000",
+        synthetic(500, 10_000, "squared", "l1"),
+        peers=["glmnet"],
+        others=["glmnet.accurate"],
+        slow=["sklearn"],
+        targets=[Beats(2), Beats(8, "glmnet.accurate"), FIRST_CALL, Memory(2)],
+    ),
+    "logistic-l2": Workload(
+        "Logistic, L2, 20,000 × 200",
+        synthetic(20_000, 200, "logistic", "l2"),
+        peers=["sklearn", "sklearn.newton", "glmnet"],
+        others=["jaxreg.user_loss"],
+        targets=[Beats(10), FIRST_CALL, Memory(2), Within(1.2, "jaxreg", of="jaxreg.user_loss")],
+    ),
+    "logistic-l1": Workload(
+        "Logistic, L1, 20,000 × 200",
+        synthetic(20_000, 200, "logistic", "l1"),
+        peers=["pybiglasso", "glmnet", "sklearn"],
+        targets=[Beats(6), FIRST_CALL, Memory(2)],
+    ),
+    "poisson-l1": Workload(
+        "Poisson, L1, 20,000 × 200",
+        synthetic(20_000, 200, "poisson", "l1"),
+        peers=["glmnet", "sklearn"],
+        targets=[Beats(3), Memory(2)],
+    ),
+    "mnist": Workload(
+        "MNIST sample: softmax, L2, 5,000 × 784, 10 classes",
+        datasets.mnist,
+        peers=["sklearn"],
+        slow=["glmnet"],
+        targets=[Beats(3), Memory(2)],
+    ),
+    "group-lasso": Workload(
+        "Group lasso, 5,000 × 500, groups of 5",
+        synthetic(5_000, 500, "squared", "l1", group_size=5),
+        peers=["skglm"],
+        targets=[Beats(3), Memory(0.25)],
+    ),
+    "ridge-targets": Workload(
+        "Ridge, 5,000 × 500, 1,000 targets",
+        synthetic(5_000, 500, targets=[1_000]),
+        peers=["sklearn.leave_one_out", "himalaya"],
+        others=["numpy.tuned"],
+        targets=[Beats(3)],
+    ),
+    "tune": Workload(
+        "One λ for each of 5 groups, ridge, 500 × 150",
+        partial(datasets.banded, 500, 150, group_size=30),
+        ours="jaxreg.tune",
+        peers=["himalaya.banded"],
+        others=["jaxreg.one_lam"],
+        targets=[
+            Beats(3),
+            Beats(1, figure="test loss"),
+            Beats(1, "jaxreg.one_lam", figure="test loss"),
+        ],
+    ),
+    "logistic-loo": Workload(
+        "Logistic, L2, 20,000 × 200, approximate leave-one-out",
+        synthetic(20_000, 200, "logistic", "l2", leave_one_out=True),
+        peers=[],
+        others=["jaxreg.path"],
+        targets=[Within(2, "jaxreg.path")],
+    ),
+    "small-ridge": small(
+        "squared", "l2", ["sklearn", "himalaya"], others=["sklearn.leave_one_out"]
+    ),
+    "small-lasso": small("squared", "l1", ["sklearn", "glmnet"]),
+    "small-logistic": small("logistic", "l2", ["sklearn", "sklearn.newton", "glmnet"]),
+    "small-poisson": small("poisson", "l2", ["sklearn.newton", "glmnet"]),
+    "small-gamma": small("gamma", "l2", ["sklearn.newton", "sklearn"]),
+    "small-tweedie": small("tweedie", "l2", ["sklearn.newton", "sklearn"]),
+    "small-huber": small("huber", "l1", ["skglm"]),
+    "command-ridge": command("l2"),
+    "command-lasso": command("l1"),
+    "khan": Workload(
+        "Khan: softmax, L1, 83 × 2,308, 4 classes",
+        datasets.khan,
+        peers=["glmnet"],
+        slow=["sklearn"],
+        targets=[Beats(1)],
+    ),
+    "grants": Workload(
+        "Grants: logistic, L1, 8,190 × 1,502 before encoding",
+        datasets.grants,
+        peers=["glmnet", "pybiglasso"],
+        slow=["sklearn"],
+        targets=[Beats(1)],
+    ),
+    "diamonds": Workload(
+        "Diamonds: lasso, 53,940 × 23",
+        datasets.diamonds,
+        peers=["sklearn", "glmnet"],
+        targets=[Beats(1)],
+    ),
+    "gpu-ridge": on_gpu(1_000_000, 500, "squared", "l2", seconds=0.2),
+    "gpu-lasso": on_gpu(500_000, 1_000, "squared", "l1", seconds=0.2),
+    "gpu-logistic-l2": on_gpu(200_000, 500, "logistic", "l2", seconds=0.12),
+    "gpu-logistic-l1": on_gpu(200_000, 500, "logistic", "l1", seconds=0.15),
+}
