@@ -1,5 +1,6 @@
 """One column of the user's data, and the ways to read it: as numbers, levels or times."""
 
+import unicodedata
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -103,6 +104,11 @@ def as_number(text: object) -> float | None:
     except ValueError:
         return None
     return number if np.isfinite(number) else None
+
+
+def tidy(text: str) -> str:
+    """Remove differences that nobody can see: outer spaces, no-break spaces, split accents."""
+    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
 def _narrow_objects(

@@ -1,9 +1,10 @@
 """The recipe from the user's raw rows to the matrix that is fitted. It is part of the model."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +12,7 @@ import jax
 import numpy as np
 
 from jaxreg.data.checks import all_finite, check_choice, listed
-from jaxreg.data.column import Column, Level, as_number
+from jaxreg.data.column import Column, Level, as_number, tidy
 from jaxreg.data.frame import AbstractFrame, as_frame
 from jaxreg.data.table import Table
 from jaxreg.design.polynomial import count_monomials, monomials, polynomial
@@ -224,7 +225,7 @@ class Features:
 
     def _read_codes(self, column: Column, known: tuple[Level, ...]) -> np.ndarray:
         levels, own_codes = column.levels()
-        codes = _match_levels([_spelt_as(level, known) for level in levels], known)[own_codes]
+        codes = _match_levels(_respell(levels, known), known)[own_codes]
         if self.unseen == "error" and (codes == _UNSEEN).any():
             row = (codes == _UNSEEN).argmax()
             found = "a gap" if column.gaps[row] else f"the level {levels[own_codes[row]]!r}"
@@ -254,9 +255,16 @@ def _match_levels(levels: Sequence[Level], known: Sequence[Level]) -> np.ndarray
     return np.array([positions.get(level, _UNSEEN) for level in levels], dtype=int)
 
 
-def _spelt_as(level: Level, known: Sequence[Level]) -> Level:
-    """The known level that is the same number, if just one is: files write 2 as "2.0" or "02"."""
-    if level in known or (number := as_number(level)) is None or abs(number) >= 2**53:
-        return level
-    same = [other for other in known if as_number(other) == number]
-    return same[0] if len(same) == 1 else level
+def _respell(levels: Sequence[Level], known: Sequence[Level]) -> list[Level]:
+    """Swap each level for the only known one that means the same: files write 2 as "2.0"."""
+    alike = defaultdict(list)
+    for level in known:
+        alike[_meaning(level)].append(level)
+    matches = (alike[_meaning(level)] for level in levels)
+    return [same[0] if len(same) == 1 else own for own, same in zip(levels, matches, strict=True)]
+
+
+def _meaning(level: Level) -> object:
+    if level is None:
+        return None
+    return tidy(level) if as_number(level) is None else Decimal(level)

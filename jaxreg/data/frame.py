@@ -75,9 +75,13 @@ class ArrayFrame(AbstractFrame):
         return None if np.ma.isMaskedArray(self._array) else _floats(self._array, positions)
 
 
-class DictFrame(AbstractFrame):
-    def __init__(self, title: str, columns: Mapping[Any, Any], *, first_row: int = 0) -> None:
-        self._arrays = [_as_array(title, values) for values in columns.values()]
+class ColumnsFrame(AbstractFrame):
+    """Named columns held one by one, from a dict or a file."""
+
+    def __init__(
+        self, title: str, names: Iterable[object], columns: Iterable[Any], *, first_row: int = 0
+    ) -> None:
+        self._arrays = [_as_array(title, values) for values in columns]
         self._first_row = first_row
         shapes = {array.shape for array in self._arrays} or {(0,)}
         if len(shapes) > 1 or len(min(shapes)) != 1:
@@ -85,7 +89,7 @@ class DictFrame(AbstractFrame):
                 f"each column of {title} must be a sequence of the same length, "
                 f"but their shapes are {sorted(shapes)}"
             )
-        super().__init__(title, (min(shapes)[0], len(columns)), columns)
+        super().__init__(title, (min(shapes)[0], len(self._arrays)), names)
 
     def column(self, position: int) -> Column:
         title = self._title_of(position)
@@ -123,7 +127,7 @@ def as_frame(title: str, data: Any) -> AbstractFrame:
     if isinstance(data, AbstractFrame):
         return data
     if isinstance(data, Mapping):
-        return DictFrame(title, data)
+        return ColumnsFrame(title, data.keys(), data.values())
     if isinstance(data, np.ndarray | jax.Array | list | tuple | range):
         return ArrayFrame(title, _as_array(title, data))
     if type(data).__module__.startswith("scipy.sparse"):

@@ -1,0 +1,5 @@
+"""`python -m jaxreg` is the command `jaxreg`."""
+
+from jaxreg.cli.app import main
+
+main()

@@ -1,0 +1,171 @@
+"""Turns the command line's words into the data and the keyword arguments of `sweep`."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxreg.cli.options import SweepOptions, Texts, split_lists
+from jaxreg.data.checks import suggestion
+from jaxreg.data.column import as_number
+from jaxreg.data.features import Features
+from jaxreg.data.files import read_file
+from jaxreg.data.frame import AbstractFrame
+from jaxreg.objective.losses import Huber, Tweedie
+from jaxreg.objective.penalties import ElasticNet, GroupLasso
+from jaxreg.selection.options import Options
+from jaxreg.selection.splits import split_rows
+from jaxreg.selection.study import read_data
+
+UNCHANGED = (
+    *("weights", "offset", "groups", "time", "missing", "unseen", "degree", "components"),
+    *("standardize", "intercept", "inference", "tol", "n_lams", "select", "score", "seed"),
+    *("device", "progress"),
+)
+# Options that belong to one loss or penalty.
+OWNERS = {
+    "power": ("loss", "tweedie"),
+    "delta": ("loss", "huber"),
+    "l1_ratio": ("penalty", "elastic-net"),
+    "feature_groups": ("penalty", "group-lasso"),
+    "joint": ("penalty", "group-lasso"),
+}
+
+
+def read_arguments(given: SweepOptions) -> tuple[AbstractFrame, Any, dict[str, Any]]:
+    """X, y and the options that were given."""
+    for name, (kind, owner) in OWNERS.items():
+        if getattr(given, name) not in (None, []) and getattr(given, kind) != owner:
+            raise ValueError(f"--{name.replace('_', '-')} needs --{kind} {owner}")
+    columns, exclude, categorical = map(
+        split_lists, (given.columns, given.exclude, given.categorical)
+    )
+    fold_column = given.cv if given.cv not in ("loo", "none") and _is_name(given.cv) else None
+    test_column = given.test if _is_name(given.test) else None
+    splitting = [name for name in (fold_column, test_column) if name]
+    roles = [name for name in (given.weights, given.offset, given.groups, given.time) if name]
+    X = read_file(
+        given.file,
+        wanted=[*given.target, *columns, *exclude, *categorical, *splitting, *roles],
+        text=[*categorical, *filter(None, [given.groups])],
+        decimal=given.decimal,
+        encoding=given.encoding,
+    )
+    y = given.target[0] if len(given.target) == 1 else given.target
+    options = {name: getattr(given, name) for name in UNCHANGED} | {
+        "columns": columns or None,
+        "exclude": exclude + splitting or None,
+        "categorical": categorical or None,
+        "loss": _loss(given),
+        "penalty": _penalty(given),
+        "lams": [_number("lams", entry) for entry in split_lists(given.lams)] or None,
+        "test": _test_mask(X, test_column) if test_column else given.test and float(given.test),
+    }
+    options = {name: value for name, value in options.items() if value is not None}
+    if given.cv is not None:
+        options["cv"] = _fold_ids(X, fold_column) if fold_column else _cv(given.cv)
+    if given.penalty_factors or given.bounds or given.feature_groups:
+        options |= _per_feature_options(given, _features(X, y, options))
+    return X, y, options
+
+
+def _is_name(word: str | None) -> bool:
+    return word is not None and as_number(word) is None
+
+
+def _number(option: str, word: str) -> float:
+    try:
+        return float(word)
+    except ValueError:
+        raise ValueError(f"--{option} needs a number, not {word!r}") from None
+
+
+def _loss(given: SweepOptions) -> Any:
+    if given.loss == "tweedie":
+        if given.power is None:
+            raise ValueError("--loss tweedie needs --power, from 1 (Poisson) to 2 (gamma)")
+        return Tweedie(given.power)
+    if given.loss == "huber":
+        return Huber() if given.delta is None else Huber(given.delta)
+    return given.loss
+
+
+def _penalty(given: SweepOptions) -> Any:
+    if given.penalty == "elastic-net":
+        return ElasticNet() if given.l1_ratio is None else ElasticNet(given.l1_ratio)
+    if given.penalty == "group-lasso":
+        return GroupLasso(joint=bool(given.joint))
+    return given.penalty
+
+
+def _cv(word: str) -> int | float | str | None:
+    if word in ("loo", "none"):
+        return None if word == "none" else word
+    return int(word) if word.isdigit() else float(word)
+
+
+def _fold_ids(X: AbstractFrame, name: str) -> np.ndarray:
+    column = X.column(X.position(name))
+    column.refuse_gaps("--cv needs every row's fold")
+    return column.levels()[1]
+
+
+def _test_mask(X: AbstractFrame, name: str) -> np.ndarray:
+    column = X.column(X.position(name))
+    marks = column.numbers("; --test needs 0 and 1, or false and true")
+    if (wrong := ~np.isin(marks, (0, 1))).any():
+        raise ValueError(f"{column.place(wrong.argmax())} must be 0 or 1, for --test")
+    return marks == 1
+
+
+def _features(X: AbstractFrame, y: Any, options: dict[str, Any]) -> Features:
+    """The features that `sweep` will fit. They depend on which rows are held out."""
+    settings = Options.given(options)
+    data = read_data(X, y, settings)
+    rows = split_rows(data, settings).path
+    return Features.fit(data.table, rows, data.weights, degree=settings.degree)
+
+
+def _per_feature_options(given: SweepOptions, features: Features) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    if given.penalty_factors:
+        words = _by_feature("penalty-factors", given.penalty_factors, features, lambda _: "1")
+        options["penalty_factors"] = [_number("penalty-factors", word) for word in words]
+    if given.bounds:
+        words = _by_feature("bounds", given.bounds, features, lambda _: ":")
+        options["bounds"] = tuple(np.array([_interval(word) for word in words]).T)
+    if given.feature_groups:
+        groups = _by_feature(
+            "feature-groups", given.feature_groups, features, lambda j: int(features.sources[j])
+        )
+        options["penalty"] = replace(_penalty(given), groups=groups)
+    return options
+
+
+def _by_feature(
+    option: str, entries: Texts, features: Features, default: Callable[[int], Any]
+) -> list[Any]:
+    """A value for each feature, from entries VALUE, COLUMN=VALUE or FEATURE=VALUE, in order."""
+    values = np.array([default(j) for j in range(len(features.names))], dtype=object)
+    pairs = [entry.rpartition("=") for entry in split_lists(entries)]
+    if len(pairs) > 1 and not all(name for name, _, _ in pairs[1:]):
+        raise ValueError(f"--{option} takes NAME=VALUE entries, after at most one VALUE for all")
+    for name, _, value in pairs:
+        if not name:
+            values[:] = value
+        elif name in features.column_names:
+            values[features.sources == features.column_names.index(name)] = value
+        elif name in features.names:
+            values[features.names.index(name)] = value
+        else:
+            advice = suggestion(name, features.names)
+            raise ValueError(f"--{option} names {name!r}, which is no feature; {advice}")
+    return values.tolist()
+
+
+def _interval(word: str) -> tuple[float, float]:
+    lower, colon, upper = word.partition(":")
+    if not colon:
+        raise ValueError(f"--bounds needs LOW:HIGH, such as 0:inf, not {word!r}")
+    return _number("bounds", lower or "-inf"), _number("bounds", upper or "inf")
