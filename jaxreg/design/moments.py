@@ -1,0 +1,80 @@
+"""Row moments of X and y: all that squared loss needs, and mergeable across chunks and folds."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jaxreg.objective.arrays import Array, divide, dot, namespace
+
+
+class Moments(NamedTuple):
+    """Weighted sums of products about the rows' own means."""
+
+    weight: Array
+    x_mean: Array  # (n,)
+    y_mean: Array  # (targets,)
+    xx: Array  # (n, n), or only its diagonal where X is wide
+    yx: Array  # (targets, n)
+    yy: Array  # (targets,)
+
+    @property
+    def x_squares(self) -> Array:
+        return self.xx.diagonal() if self.xx.ndim == 2 else self.xx
+
+    def about_origin(self) -> "Moments":
+        """The sums about zero, for a model with no bias."""
+        xp, root = namespace(self.xx), self.weight**0.5
+        means = _products(root * self.x_mean[None], root * self.y_mean[None], self.xx.ndim == 2)
+        sums = (own + shift for own, shift in zip(self[3:], means, strict=True))
+        return Moments(self.weight, xp.zeros_like(self.x_mean), xp.zeros_like(self.y_mean), *sums)
+
+    def squared_error(self, coefs: Array, intercepts: Array) -> tuple[Array, Array]:
+        """Σw·(y − η)² for coefs (…, targets, n), and the size of the terms that cancelled in it."""
+        flat = coefs.reshape(-1, coefs.shape[-1])
+        products = dot(flat, self.xx).reshape(coefs.shape) - 2 * self.yx
+        xp = namespace(products)
+        bias = self.y_mean - intercepts - dot(coefs, self.x_mean)
+        error = self.yy + xp.einsum("...j,...j", products, coefs) + self.weight * bias**2
+        return error, self.yy + xp.einsum("...j,...j,j", coefs, coefs, self.x_squares)
+
+
+def weighted_mean(rows: Array, weights: Array) -> Array:
+    """The mean of each column, exact for a constant one, so that centring leaves it zero."""
+    xp = namespace(rows, weights)
+    mean, sample = divide(dot(weights, rows), weights.sum()), rows[weights.argmax()]
+    rounding = min(len(rows), 64) * xp.finfo(mean.dtype).eps * abs(sample)
+    return xp.where(abs(mean - sample) <= rounding, sample, mean)
+
+
+def centred(rows: Array, weights: Array, mean: Array) -> Array:
+    """√w·(rows − mean). A NumPy array is overwritten, which saves two copies a chunk."""
+    rows -= mean
+    if namespace(weights).__name__ != "numpy" or (weights != 1).any():
+        rows *= weights[:, None] ** 0.5
+    return rows
+
+
+def moments_of(X: Array, y: Array, weights: Array, *, gram: bool) -> Moments:
+    """The moments of one chunk of rows, which is used up."""
+    x_mean, y_mean = weighted_mean(X, weights), weighted_mean(y, weights)
+    X, y = centred(X, weights, x_mean), centred(y, weights, y_mean)
+    return Moments(weights.sum(), x_mean, y_mean, *_products(X, y, gram))
+
+
+def merge(parts: Sequence[Moments]) -> Moments:
+    """The moments of the union: each part's own, plus the scatter of the parts' means."""
+    if len(parts) == 1:
+        return parts[0]
+    xp = namespace(parts[0].xx)
+    weights, x_means, y_means = (xp.stack([part[i] for part in parts]) for i in range(3))
+    *means, xx, yx, yy = moments_of(x_means, y_means, weights, gram=parts[0].xx.ndim == 2)
+    for part in parts:
+        xx += part.xx
+        yx += part.yx
+        yy += part.yy
+    return Moments(means[0], means[1], means[2], xx, yx, yy)
+
+
+def _products(X: Array, y: Array, gram: bool) -> tuple[Array, Array, Array]:
+    xp = namespace(X)
+    xx = dot(X.T, X) if gram else xp.einsum("ij,ij->j", X, X)
+    return xx, dot(y.T, X), (y * y).sum(axis=0)

@@ -1,0 +1,36 @@
+"""Each fit's affine map from the user's features to those that the penalty sees."""
+
+from typing import NamedTuple
+
+from jaxreg.design.moments import Moments
+from jaxreg.objective.arrays import Array, divide, dot, namespace, safe_sqrt
+
+
+class Scaling(NamedTuple):
+    """z = (x − centre)·gain. Solvers work on z, and its coefficients are the user's × scale."""
+
+    centre: Array
+    scale: Array
+    alive: Array  # False for constant and excluded columns
+    spread: Array  # the root mean square of z, which conditioning and the certificate divide by
+
+    @property
+    def gain(self) -> Array:
+        return self.alive / self.scale
+
+    def to_user(self, theta: Array, bias: Array) -> tuple[Array, Array]:
+        """Coefficients and intercepts in the user's units."""
+        coefs = theta / self.scale
+        return coefs, bias - dot(coefs, self.centre)
+
+
+def scaling_of(moments: Moments, allowed: Array, *, standardize: bool, intercept: bool) -> Scaling:
+    xp = namespace(moments.xx, allowed)
+    mean, variance = moments.x_mean, moments.x_squares / moments.weight
+    sd = safe_sqrt(variance)
+    varies = sd > 2 * xp.finfo(sd.dtype).eps * abs(mean)  # more than the values' own rounding
+    # Without a bias nothing is centred, and a constant column is a feature like any other.
+    size = xp.where(varies, sd, 0) if intercept else safe_sqrt(variance + mean**2)
+    alive = allowed & (size > 0)
+    scale = xp.where(alive & standardize, xp.where(varies, sd, size), 1)
+    return Scaling(mean * intercept, scale, alive, divide(size * alive, scale))

@@ -1,0 +1,90 @@
+"""Each fold's bias-only model: where paths start, and what certificates and scores compare with."""
+
+from functools import partial
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.design.rows import mean_loss
+from jaxreg.engine import rowwise, sizes
+from jaxreg.engine.problem import Path, Problem
+from jaxreg.objective.arrays import Array
+from jaxreg.objective.losses import AbstractLoss
+from jaxreg.solvers.bias import best_bias, eta_unit
+from jaxreg.solvers.certificate import gradient_scale
+
+
+class Baseline(NamedTuple):
+    """Every field has an axis of targets first."""
+
+    bias: np.ndarray  # (targets, outputs)
+    loss: np.ndarray
+    gradient: np.ndarray  # (targets, outputs, 1 + n) on z
+    gradient_scale: np.ndarray
+    curvature: np.ndarray  # the rows' mean
+    unit: np.ndarray  # of η
+
+    def as_path(self) -> Path:
+        zero = np.zeros((1, len(self.bias)))
+        return Path(np.zeros_like(self.gradient[None, ..., 1:]), self.bias[None], zero, zero)
+
+
+_known: WeakKeyDictionary[Problem, dict[int, Baseline]] = WeakKeyDictionary()
+
+
+def baseline(problem: Problem, fold: int) -> Baseline:
+    known = _known.setdefault(problem, {})
+    if fold not in known:
+        fit = _from_moments if problem.loss.quadratic else _from_rows
+        bias, loss, gradient, slope, curvature, unit = fit(problem, fold)
+        scale = gradient_scale(gradient[..., 1:], problem.cells.scaling(fold).spread, slope)
+        known[fold] = Baseline(bias, loss, gradient, scale, curvature, unit)
+    return known[fold]
+
+
+def _from_moments(problem: Problem, fold: int) -> tuple[np.ndarray, ...]:
+    moments, shape = problem.cells.diagonal(fold), (problem.targets, problem.outputs)
+    if not problem.intercept:
+        moments = moments.about_origin()
+    variance = moments.yy.reshape(shape) / moments.weight
+    slopes = -moments.yx.reshape(*shape, -1) * (problem.cells.scaling(fold).gain / moments.weight)
+    gradient = np.concatenate([np.zeros((*shape, 1)), slopes], axis=-1)
+    sd, ones = variance.mean(axis=1) ** 0.5, np.ones(problem.targets)
+    unit = np.where(sd > 0, sd, 1)
+    return moments.y_mean.reshape(shape), variance.sum(axis=1) / 2, gradient, sd, ones, unit
+
+
+def _from_rows(problem: Problem, fold: int) -> tuple[np.ndarray, ...]:
+    m = len(problem.y)
+    rows = np.arange(sizes.padded(m, 4)) % m
+    y, offset = rowwise.rows_last(problem.y, rows), rowwise.rows_last(problem.offset, rows)
+    shares = sizes.pad(problem.shares(fold), rows.shape)
+    fitted = _fit(problem.loss, y, offset, shares, problem.intercept, outputs=problem.outputs)
+    bias, loss, slopes, *rest = map(np.asarray, fitted)
+    if not np.isfinite(loss).all():
+        raise ValueError(
+            f"the {problem.loss.name} loss is {loss.max()} at the bias-only model: "
+            "check y and the offset"
+        )
+    gradient = rowwise.sum_rows(problem.X, slopes[..., :m], problem.cells.scaling(fold))
+    return bias, loss, gradient, *rest
+
+
+@partial(jax.jit, static_argnames="outputs")
+def _fit(
+    loss: AbstractLoss, y: Array, offset: Array, shares: Array, intercept: Array, *, outputs: int
+) -> tuple[Array, ...]:
+    def one(y: Array, offset: Array) -> tuple[Array, ...]:
+        bias = jnp.where(intercept, best_bias(loss, y, offset, shares, outputs), 0)
+        eta = jnp.where(shares > 0, bias[:, None] + offset, 0)
+        slopes, unit = loss.slopes(eta, y), eta_unit(loss, y - offset, shares)
+        curvature = (shares * jnp.trace(loss.curvatures(eta, y))).sum() / outputs
+        # Where the bias alone fits perfectly the slopes are rounding, and no scale to judge by.
+        rounding = 1e-3 * curvature * unit + 1e-5 * curvature * abs(bias).max()
+        slope = jnp.maximum((shares * slopes**2).sum() ** 0.5, rounding)
+        return bias, mean_loss(loss, eta, y, shares), shares * slopes, slope, curvature, unit
+
+    return jax.vmap(one)(y, offset)

@@ -1,0 +1,87 @@
+"""The Hessian of J at a solution, on the host: for leverages and standard errors."""
+
+from collections.abc import Iterator
+from itertools import product
+
+import jax
+import numpy as np
+
+from jaxreg.engine import sizes
+from jaxreg.engine.problem import Problem
+from jaxreg.objective.arrays import Array
+from jaxreg.objective.regularisers import Entrywise, Regulariser
+
+
+class Curvature:
+    """On the final fit's rows and [1 z]. `bends` are the rows' Hessians, (outputs, outputs, rows)."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.rows = problem, problem.folds[0]
+        self.scaling, self.weight = problem.cells.scaling(0), problem.cells.weights[0]
+        self.shares = problem.weights[self.rows] / self.weight
+
+    def gram(self, bends: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Σ shareᵢ·bendᵢ ⊗ [1 zᵢ]ᵀ[1 zᵢ] on these columns of z, as one square matrix."""
+        k, size = len(bends), 1 + len(columns)
+        sizes.refuse_beyond(k * size, "this model's Hessian", "use folds, and leave out inference")
+        total = np.zeros((k, size, k, size))
+        for chunk, Z in self._chunks(columns):
+            for a, b in product(range(k), repeat=2):
+                amounts = bends[a, b, chunk] * self.shares[chunk]
+                if a == b:
+                    half = Z * np.maximum(amounts, 0)[:, None] ** 0.5
+                    total[a, :, a] += half.T @ half
+                else:
+                    total[a, :, b] += (Z.T * amounts) @ Z
+        return total.reshape(k * size, k * size)
+
+    def inverse(
+        self, bends: np.ndarray, lam: float, coefs: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The columns that can move, J₀'s Hessian on them, and the inverse of J's."""
+        problem, scaling, k = self.problem, self.scaling, len(bends)
+        reg = problem.reg.at(lam / (2 * self.weight), scaling.scale, scaling.alive)
+        theta = np.zeros((k, problem.n)) if coefs is None else coefs * scaling.scale
+        moving = (reg.lower < theta) & (theta < reg.upper)
+        if reg.sparse and lam > 0:
+            moving &= (theta != 0) | (reg.factors == 0)
+        columns = np.flatnonzero(moving.any(axis=0))
+        hessian = self.gram(bends, columns)
+        total = hessian + _penalty_hessian(reg, theta, columns)
+        free = np.column_stack([np.full(k, problem.intercept), moving[:, columns]]).ravel()
+        scale = free / np.where(total.diagonal() > 0, total.diagonal(), np.inf) ** 0.5
+        scaled = total * np.outer(scale, scale)
+        # A slight ridge lets through what is singular: duplicates, and softmax's common shift.
+        np.fill_diagonal(scaled, 1 + (1e-10 if k > 1 else 1e-13))
+        return columns, hessian, np.linalg.inv(scaled) * np.outer(scale, scale)
+
+    def leverages(self, bends: np.ndarray, lam: float, coefs: np.ndarray | None) -> np.ndarray:
+        """shareᵢ·[1 zᵢ]·H⁻¹·[1 zᵢ]ᵀ for each pair of outputs and each row."""
+        columns, _, inverse = self.inverse(bends, lam, coefs)
+        k, reach = len(bends), np.empty_like(bends)
+        blocks = inverse.reshape(k, 1 + len(columns), k, -1)
+        for (chunk, Z), a, b in (
+            (c, a, b) for c in self._chunks(columns) for a, b in np.ndindex(k, k)
+        ):
+            reach[a, b, chunk] = np.einsum("ij,ij->i", Z @ blocks[a, :, b], Z)
+        return reach * self.shares
+
+    def _chunks(self, columns: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        centre, gain = self.scaling.centre[columns], self.scaling.gain[columns]
+        for chunk in sizes.row_slices(len(self.rows), self.problem.n):
+            block = self.problem.X[self.rows[chunk]][:, columns]
+            yield chunk, np.column_stack([np.ones(len(block)), (block - centre) * gain])
+
+
+def _penalty_hessian(reg: Regulariser, theta: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    k, count = len(theta), len(columns)
+    if isinstance(reg, Entrywise):
+        return np.diag(np.tile(np.append(0, reg.l2[columns]), k))
+    hessian = np.zeros((k, 1 + count, k, 1 + count))
+    hessian[:, 1:, :, 1:] = np.asarray(_hessian(reg, theta))[:, columns][..., columns]
+    return hessian.reshape(k * (1 + count), -1)
+
+
+@jax.jit
+def _hessian(reg: Regulariser, theta: Array) -> Array:
+    return jax.hessian(reg.value)(theta)

@@ -1,0 +1,147 @@
+"""Where a sweep runs: its device, its threads, its progress bar and Ctrl-C."""
+
+import os
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import jax
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+QUIET_SECONDS = 0.5  # before a progress bar appears by itself
+
+
+class Job:
+    def __init__(self, device: Any = None, progress: bool | None = False) -> None:
+        self.device = _find_device(device)
+        # A CPU fits lanes one after another on each core; an accelerator fits them all at once.
+        self.serial = self.device.platform == "cpu"
+        self.cores = (
+            len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        )
+        self._shown = (
+            sys.stderr is not None and sys.stderr.isatty() if progress is None else progress
+        )
+        self._due = time.monotonic() + (QUIET_SECONDS if progress is None else 0)
+        self._bar: Any = None
+        self._done = self._total = 0.0
+        self._lock, self._stop, self._local = threading.Lock(), threading.Event(), threading.local()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        try:
+            with self._scope():
+                yield
+        finally:
+            self._stop.set()
+            if self._bar:
+                self._bar.stop()
+
+    def expect(self, fits: int) -> None:
+        self._total += fits
+
+    def advance(self, fits: float = 0) -> None:
+        """Count finished fits. Every block of work calls this, so that Ctrl-C ends it."""
+        if self._stop.is_set():
+            raise KeyboardInterrupt
+        if not self._shown:
+            return
+        with self._lock:
+            self._done = min(self._done + fits, self._total)
+            if self._bar is None and time.monotonic() >= self._due:
+                self._bar = _start_bar()
+            if self._bar:
+                self._bar.update(0, completed=self._done, total=self._total or None)
+
+    def each(
+        self, work: Callable[[Item], Result], items: Sequence[Item], *, parallel: bool = True
+    ) -> Iterator[Result]:
+        """The results in order, from a thread per core. Only a few wait to be read at a time."""
+        threads = min(self.cores, len(items))
+        if not parallel or threads < 2 or getattr(self._local, "busy", False):
+            yield from map(work, items)
+            return
+
+        def scoped(item: Item) -> Result:
+            self._local.busy = True
+            with self._scope():
+                return work(item)
+
+        waiting: deque[Future[Result]] = deque()
+        with one_blas_thread(), ThreadPoolExecutor(threads) as pool:
+            try:
+                for item in items:
+                    waiting.append(pool.submit(scoped, item))
+                    if len(waiting) > threads + 1:
+                        yield waiting.popleft().result()
+                while waiting:
+                    yield waiting.popleft().result()
+            finally:
+                if waiting:
+                    self._stop.set()
+
+    @contextmanager
+    def _scope(self) -> Iterator[None]:
+        """Both settings belong to one thread, so the user's stay as they are."""
+        with jax.enable_x64(True), jax.default_device(self.device):
+            yield
+
+
+def _find_device(device: Any) -> Any:
+    if isinstance(device, jax.Device):
+        return device
+    if device not in (None, "cpu", "gpu"):
+        raise ValueError(f"unknown device {device!r}: pass 'cpu', 'gpu' or a jax.Device")
+    try:
+        return jax.local_devices(backend=device)[0]
+    except RuntimeError as error:
+        raise ValueError("JAX sees no GPU: install jaxreg's cuda extra, or use 'cpu'") from error
+
+
+def _start_bar() -> Any:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+    bar.add_task("Fitting", total=None)
+    bar.start()
+    return bar
+
+
+_blas_lock, _blas_limit, _blas_users = threading.Lock(), ExitStack(), set[object]()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep BLAS's own threads from competing with ours.
+
+    The limit belongs to the process, so the last of several sweeps at once is the one to lift it.
+    """
+    user = object()
+    with _blas_lock:
+        if not _blas_users:
+            libraries = _blas_libraries("scipy.linalg" in sys.modules)
+            _blas_limit.enter_context(libraries.limit(limits=1, user_api="blas"))
+        _blas_users.add(user)
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_users.remove(user)
+            if not _blas_users:
+                _blas_limit.close()
+
+
+@cache
+def _blas_libraries(with_scipy: bool) -> ThreadpoolController:
+    """Slow to find, and JAX loads SciPy's BLAS only when it first needs LAPACK."""
+    return ThreadpoolController()

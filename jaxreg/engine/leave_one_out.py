@@ -1,0 +1,112 @@
+"""Leave-one-out predictions without refitting: one Newton step away from each row's own fit.
+
+For ridge regression that step is exact. For other models it is the approximation of Rad and
+Maleki (2020), taken on the features that the penalty has let in.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+
+import numpy as np
+
+from jaxreg.engine import rowwise, sizes
+from jaxreg.engine.composite import whitened
+from jaxreg.engine.curvature import Curvature
+from jaxreg.engine.plan import Plan
+from jaxreg.engine.problem import Path, Problem
+from jaxreg.engine.ridge import Decomposition
+from jaxreg.objective.arrays import divide
+
+SMOOTH_GAP = 0.6  # in log λ, across which leverages are interpolated
+
+
+def leave_one_out(plan: Plan, lams: np.ndarray, path: Path) -> Callable[[slice], np.ndarray]:
+    """For a slice of the path, η (L, targets, outputs, rows) of each row when it is left out."""
+    problem = plan.problem
+    if plan.is_ridge:
+        return partial(_exact, plan.ridge.final, lams)
+    if problem.reg.ridge and not problem.tall:
+        projection = whitened(plan.ridge.final, problem, lams[-1] / problem.cells.weights[0])
+        return _approximate(projection.problem, problem, lams, path)
+    return _approximate(problem, problem, lams, path)
+
+
+def _exact(design: Decomposition, lams: np.ndarray, piece: slice) -> np.ndarray:
+    problem, rows = design.problem, design.problem.folds[0]
+    ridges = lams[piece] / design.weight
+    spectrum = design.spectrum(ridges[-1])
+    kept = spectrum.values > spectrum.noise
+    values, penalised = spectrum.values[kept], spectrum.penalised[kept]
+    along = spectrum.pulls[:, kept] / values**0.5  # y's part along each direction
+    # What λ withholds of each direction, over λ: as such it has a limit at λ = 0.
+    withheld = penalised / (values + ridges[:, None] * penalised)
+    shares = problem.weights[rows] / design.weight
+    errors = np.empty((len(ridges), problem.targets, len(rows)))
+    for chunk in sizes.row_slices(len(rows), len(values)):
+        basis, y = design.row_basis(spectrum, chunk)
+        basis = basis[:, kept] / values**0.5
+        beyond = 1 - shares[chunk] * problem.intercept - np.einsum("ij,ij->i", basis, basis)
+        # A row that least squares fits exactly has nothing beyond the span, and λ cancels.
+        spanned = (
+            beyond
+            < 1e-8
+            + 1e3 * np.finfo(float).eps * (values.max(initial=0) / values.min(initial=1)) ** 0.5
+        )
+        factor = np.where(spanned, 1, ridges[:, None])
+        amounts = (withheld[:, None] * along).reshape(len(ridges) * problem.targets, -1)
+        residuals = (amounts @ basis.T).reshape(len(ridges), problem.targets, -1) * factor[:, None]
+        residuals += ~spanned * (y.T - along @ basis.T)
+        slack = withheld @ basis.T**2 * factor + ~spanned * beyond
+        errors[..., chunk] = divide(residuals, (slack * shares[chunk] ** 0.5)[:, None])
+    return rowwise.rows_last(problem.y, rows) - errors[:, :, None]
+
+
+def _approximate(
+    design: Problem, problem: Problem, lams: np.ndarray, path: Path
+) -> Callable[[slice], np.ndarray]:
+    rows, k = problem.folds[0], problem.outputs
+    y, curvature = rowwise.rows_last(problem.y, rows), Curvature(design)
+    # Leverages change slowly, unless one feature coming in is much among so few rows.
+    gap = SMOOTH_GAP if problem.reg.smooth or len(rows) > 2000 else 0
+    logs, anchors = np.log(lams), [0]
+    for index in range(1, len(lams)):
+        if index == len(lams) - 1 or logs[anchors[-1]] - logs[index + 1] > gap:
+            anchors.append(index)
+
+    @lru_cache(maxsize=2)
+    def leverages(index: int) -> np.ndarray:
+        problem.job.advance()
+        at = path.at([index])
+        bends = rowwise.per_row(
+            "curvatures", problem.loss, rowwise.predictors(problem, rows, at), y
+        )
+        return np.array(
+            [
+                curvature.leverages(bend, lams[index], coefs if design is problem else None)
+                for bend, coefs in zip(bends[0], at.coefs[0], strict=True)
+            ]
+        )
+
+    def interpolated(index: int) -> np.ndarray:
+        if index in anchors:
+            return leverages(index)
+        after = np.searchsorted(anchors, index)
+        low, high = anchors[after - 1], anchors[after]
+        share = (logs[index] - logs[low]) / (logs[high] - logs[low])
+        first, second = leverages(low), leverages(high)
+        return first ** (1 - share) * second**share if k == 1 else first + share * (second - first)
+
+    def eta(piece: slice) -> np.ndarray:
+        fitted = rowwise.predictors(problem, rows, path.at(piece))
+        slopes = rowwise.per_row("slopes", problem.loss, fitted, y)
+        bends = rowwise.per_row("curvatures", problem.loss, fitted, y)
+        reach = np.array([interpolated(index) for index in range(len(lams))[piece]])
+        if k == 1:
+            slack = np.maximum(1 - reach[:, :, 0] * bends[:, :, 0], 1e-12)
+            return fitted + reach[:, :, 0] * slopes / slack
+        reach, bends = np.moveaxis(reach, -1, 2), np.moveaxis(bends, -1, 2)
+        pushes = reach @ np.moveaxis(slopes, -1, 2)[..., None]
+        moves = np.linalg.solve((1 + 1e-12) * np.eye(k) - reach @ bends, pushes)
+        return fitted + np.moveaxis(moves[..., 0], 2, -1)
+
+    return eta

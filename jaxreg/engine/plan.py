@@ -1,0 +1,159 @@
+"""Picks the method from the problem's shape and from what its loss and penalty can do."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from jaxreg.engine import rowwise, sizes
+from jaxreg.engine.baseline import baseline
+from jaxreg.engine.composite import PerTarget, Whitened, as_ridge
+from jaxreg.engine.gram import GramPath
+from jaxreg.engine.newton import NewtonPath
+from jaxreg.engine.problem import Method, Path, Problem, join
+from jaxreg.engine.ridge import Ridge
+from jaxreg.engine.working_set import WorkingSetPath, capacity
+from jaxreg.objective.penalties import PENALTIES, regulariser
+from jaxreg.solvers.certificate import NO_OPTIMUM
+
+LONGEST_FALL = 0.5  # of λ from one fit to the next, for a penalty that selects features
+
+
+class Plan:
+    """One problem's method, and what the grid needs to know of the problem."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        problem.cells  # noqa: B018  (the pass over the rows, before threads need it)
+
+    @cached_property
+    def ridge(self) -> Ridge:
+        """The problem's own method if it is ridge regression; else only its final fold's design."""
+        design = as_ridge(self.problem)
+        return Ridge(design if design is self.problem else design.only_fold(0))
+
+    @property
+    def is_ridge(self) -> bool:
+        return self.problem.loss.quadratic and self.problem.reg.ridge and self.problem.outputs == 1
+
+    def fit(self, lams: np.ndarray) -> Iterator[Path]:
+        if self.is_ridge:
+            return self.ridge.fit(lams)
+        positive, parts = lams[lams > 0], []
+        if len(positive):
+            parts.append(self._fit_positive(positive))
+        if lams[-1] == 0:
+            parts.append(self._fit_unpenalised())
+        return (join(list(paths), axis=0) for paths in zip(*parts, strict=True))
+
+    def extent(self) -> tuple[float, float]:
+        """The range of curvature that an L2 penalty competes with, in the units of λ."""
+        largest, least = self.ridge.final.extent()
+        curvature = np.maximum(baseline(self.problem, 0).curvature, 1e-6)
+        return largest * curvature.max(), least * curvature.min()
+
+    @cached_property
+    def tops(self) -> np.ndarray:
+        """For each target, the least λ at which no penalised coefficient leaves zero, or inf."""
+        problem, reg = self.problem, self.problem.reg
+        if not reg.sparse:
+            return np.full(problem.targets, np.inf)
+        scaling, null = problem.cells.scaling(0), baseline(problem, 0).as_path()
+        gradient = baseline(problem, 0).gradient
+        if self._null_paths:
+            null = self._null_paths[0]
+            eta = rowwise.predictors(problem, np.arange(len(problem.y)), null)
+            gradient = rowwise.gradients(problem, 0, eta)[0]
+        unit = reg.at(0.5 / problem.cells.weights[0], scaling.scale, scaling.alive)
+        gradient = gradient[..., 1:] * (reg.factors > 0)
+        if not reg.selects:
+            return np.array([float(unit.pull(target).max()) for target in gradient])
+        # A coefficient held at a bound away from zero can only move outwards.
+        return unit.pull(unit.feasible(null.coefs[0] * scaling.scale, gradient)).max(axis=(1, 2))
+
+    def _fit_positive(self, lams: np.ndarray) -> Iterator[Path]:
+        steps = _with_stepping_stones(lams, self.tops.max())
+        self.problem.job.expect((len(steps) - len(lams)) * len(self.problem.folds))
+        wanted = slice(None) if len(steps) == len(lams) else np.isin(steps, lams)
+        for fold, path in enumerate(self._method(steps).fit(steps)):
+            path = path.at(wanted)
+            if self._null_paths:  # if the free features alone have no optimum, nothing has
+                path.status[:, self._null_paths[fold].status[0] == NO_OPTIMUM] = NO_OPTIMUM
+            yield path
+
+    def _fit_unpenalised(self) -> Iterator[Path]:
+        """At λ = 0 only the bounds remain of the penalty."""
+        problem, reg = self.problem, self.problem.reg
+        excluded = (reg.lower == 0) & (reg.upper == 0)
+        factors = np.where(excluded, np.inf, reg.factors)
+        bounds = np.where(excluded, -np.inf, reg.lower), np.where(excluded, np.inf, reg.upper)
+        plain = replace(problem, reg=regulariser(PENALTIES["l2"], problem.n, factors, bounds))
+        plan, zero = self if reg.ridge else Plan(plain), np.zeros(1)
+        return (plan.ridge if plan.is_ridge else plan._method(zero)).fit(zero)
+
+    def _method(self, lams: np.ndarray) -> Method:
+        problem, reg = self.problem, self.problem.reg
+        selective = lams[-1] > 0 and reg.selects and np.isfinite(self.tops).all()
+        on_gram = problem.loss.quadratic and not reg.smooth
+        screened = selective and problem.n > capacity(problem) and not (problem.tall and on_gram)
+        if on_gram and not screened:
+            return GramPath(problem)
+        if problem.targets > 1:
+            return PerTarget(problem, Plan)
+        if screened:
+            return WorkingSetPath(problem)
+        if reg.ridge and (not problem.tall or self._ill_conditioned(lams[-1])):
+            return Whitened(problem, NewtonPath)
+        return NewtonPath(problem)
+
+    def _ill_conditioned(self, lam: float) -> bool:
+        """Whether the Hessian in the user's features may be too nearly singular at this λ."""
+        problem = self.problem
+        scaling, weight = problem.cells.scaling(0), problem.cells.weights[0]
+        curvature = baseline(problem, 0).curvature.max() * (scaling.spread**2).sum()
+        if lam / weight * problem.reg.factors.min() > 1e-9 * curvature:
+            return False
+        gram = self.ridge.problem.cells.gram(0)[np.ix_(scaling.alive, scaling.alive)]
+        spread = scaling.spread[scaling.alive]
+        values = np.linalg.eigvalsh(gram / np.outer(spread, spread))
+        return bool(len(values) and values[0] < 1e-7 * values[-1])
+
+    @cached_property
+    def _null_paths(self) -> list[Path]:
+        """Each fold's fit at λ = ∞, where that is more than the bias: free or bounded features."""
+        problem, reg = self.problem, self.problem.reg
+        free, rest = reg.factors == 0, reg.clip(0.0) * (reg.factors > 0)
+        if not (free.any() or rest.any()):
+            return []
+        columns = np.flatnonzero(free) if free.any() else np.zeros(1, int)
+        bounds = (reg.lower[free], reg.upper[free]) if free.any() else (0, 0)
+        held = np.concatenate(
+            [problem.X[piece] @ rest for piece in sizes.row_slices(*problem.X.shape)]
+        )
+        part = replace(
+            problem,
+            X=problem.X[:, columns],
+            offset=problem.offset + held[:, None, None],
+            reg=regulariser(PENALTIES["l2"], len(columns), None, bounds),
+        )
+        problem.job.expect(len(problem.folds) * problem.targets)
+        paths = []
+        for path in Plan(part).fit(np.zeros(1)):
+            coefs = np.tile(rest, (*path.intercepts.shape, 1))
+            coefs[..., columns] += path.coefs
+            paths.append(path._replace(coefs=coefs))
+        return paths
+
+
+def _with_stepping_stones(lams: np.ndarray, top: float) -> np.ndarray:
+    """With values added where λ falls far, since a sparse fit is quick only from a nearby one."""
+    if not 0 < top < np.inf:
+        return lams
+    above = np.minimum(np.append(top, lams[:-1]), top)
+    stones = [
+        np.geomspace(high, low, min(int(np.log(low / high) / np.log(LONGEST_FALL)), 20) + 2)[1:-1]
+        for high, low in zip(above, lams, strict=True)
+        if low < LONGEST_FALL * high
+    ]
+    return np.unique(np.concatenate([lams, *stones]))[::-1]

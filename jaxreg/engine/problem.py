@@ -1,0 +1,84 @@
+"""What the engine is asked to fit, and what it gives back."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from jaxreg.engine.cells import Cells
+from jaxreg.engine.job import Job
+from jaxreg.objective.losses import AbstractLoss
+from jaxreg.objective.regularisers import Regulariser
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Problem:
+    """One model to fit on several sets of rows, called folds. The first is the final fit's."""
+
+    X: Any  # (m, n)
+    y: np.ndarray  # (m, targets, columns): a target has several columns if a penalty joins them
+    offset: np.ndarray  # like y
+    weights: np.ndarray
+    outputs: int  # of one target's model
+    loss: AbstractLoss
+    reg: Regulariser
+    standardize: bool
+    intercept: bool
+    tol: float
+    folds: list[np.ndarray]
+    held_out: list[np.ndarray]  # for each fold; it may be empty
+    job: Job
+
+    @property
+    def n(self) -> int:
+        return self.X.shape[1]
+
+    @property
+    def targets(self) -> int:
+        return self.y.shape[1]
+
+    @cached_property
+    def tall(self) -> bool:
+        return self.n <= max(len(self.folds[0]), 32)
+
+    @cached_property
+    def cells(self) -> Cells:
+        return Cells(self)
+
+    def only_fold(self, fold: int, **changes: Any) -> "Problem":
+        return replace(self, folds=[self.folds[fold]], held_out=[np.zeros(0, int)], **changes)
+
+    def only_target(self, target: int) -> "Problem":
+        return replace(self, y=self.y[:, [target]], offset=self.offset[:, [target]])
+
+    def shares(self, fold: int) -> np.ndarray:
+        """Every row's weight in a fold, summing to 1."""
+        counts = np.bincount(self.folds[fold], minlength=len(self.weights)) * self.weights
+        return counts / counts.sum()
+
+
+class Path(NamedTuple):
+    """One fold's fits at L values of λ, in the user's units."""
+
+    coefs: np.ndarray  # (L, targets, outputs, n)
+    intercepts: np.ndarray  # (L, targets, outputs)
+    optimality: np.ndarray  # (L, targets)
+    status: np.ndarray  # (L, targets) codes
+
+    def at(self, index: Any) -> "Path":
+        return Path(*(field[index] for field in self))
+
+
+def join(paths: list[Path], *, axis: int) -> Path:
+    """Several paths as one: along λ (axis 0) or the targets (axis 1)."""
+    if len(paths) == 1:
+        return paths[0]
+    return Path(*(np.concatenate(fields, axis=axis) for fields in zip(*paths, strict=True)))
+
+
+class Method(Protocol):
+    def fit(self, lams: np.ndarray) -> Iterator[Path]:
+        """Each fold's path, for strictly falling values of λ."""
+        ...

@@ -1,0 +1,194 @@
+"""Squared loss with the L2 penalty: each fold's spectrum, by the fastest way that is accurate.
+
+1. Eigenvalues of the Gram matrix, or of the kernel if X is wide.
+2. Singular values of the triangular factor, for the λ that those cannot resolve.
+3. One QR decomposition per λ, for features whose scales are too far apart even for that.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from jaxreg.design.compensated import exact_gradient, total
+from jaxreg.engine import sizes
+from jaxreg.engine.baseline import baseline
+from jaxreg.engine.problem import Path, Problem
+from jaxreg.solvers import spectral
+from jaxreg.solvers.certificate import status_of, violation
+from jaxreg.solvers.spectral import Spectrum
+
+
+class Ridge:
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.final = Decomposition(problem, 0)  # the grid and leave-one-out need it too
+
+    def fit(self, lams: np.ndarray) -> Iterator[Path]:
+        problem = self.problem
+
+        def fit_fold(fold: int) -> Path:
+            path = (Decomposition(problem, fold) if fold else self.final).path(lams)
+            problem.job.advance(path.status.size)
+            return path
+
+        work = problem.n * (problem.n + len(lams) * problem.targets)
+        return problem.job.each(fit_fold, range(len(problem.folds)), parallel=work > 20_000)
+
+
+class Decomposition:
+    """One fold's design, decomposed no further than the values of λ demand."""
+
+    def __init__(self, problem: Problem, fold: int) -> None:
+        order = min(problem.n, len(problem.folds[fold]))
+        sizes.refuse_beyond(order, "this L2 fit", "use an L1 penalty, or fewer features")
+        self.problem, self.fold = problem, fold
+        self.scaling, self.weight = problem.cells.scaling(fold), problem.cells.weights[fold]
+        self.factors = np.where(self.scaling.alive, problem.reg.factors, 1)
+        self.baseline = baseline(problem, fold)
+
+    def spectrum(self, ridge: float) -> Spectrum:
+        """The first spectrum that serves every λ/m down to `ridge`, else the surest."""
+        quick = self._quick
+        return quick if quick is not None and ridge >= quick.reach else self._sure
+
+    def extent(self) -> tuple[float, float]:
+        """The largest and the smallest non-zero eigenvalue of the penalised design, times m."""
+        spectrum, spread = self._quick, self.scaling.spread[self.scaling.alive]
+        spread = spread / np.maximum(self.factors[self.scaling.alive], 1e-300) ** 0.5
+        if not len(spread):
+            return 1.0, 1.0
+        if spectrum is not None:
+            values = spectrum.values[spectrum.values > spectrum.noise]
+            # A spectrum that runs down into its rounding, or a tiny feature, may hide more.
+            if min(values.min(), spread.min() ** 2) > 1e4 * spectrum.noise:
+                return values.max() * self.weight, values.min() * self.weight
+        values = self._sure.values[self._sure.penalised > 0]
+        if not len(values):
+            return 1.0, 1.0
+        least = values.min()
+        if least < 1e-26 * values.max():
+            lengths = np.linalg.norm(self._truncated.root / self._lengths, axis=1)
+            least = (lengths[lengths > 0].min() * spread.min()) ** 2
+        return values.max() * self.weight, least * self.weight
+
+    def row_basis(self, spectrum: Spectrum, chunk: slice) -> tuple[np.ndarray, np.ndarray]:
+        """Some of the fold's weighted rows along the spectrum's directions, and their y."""
+        if spectrum is self._quick and not self.problem.tall:
+            return spectrum.basis[0][:, chunk].T * spectrum.values, self._root[1][chunk]
+        Z, y = self.problem.cells.rows(self.fold, self.problem.folds[self.fold][chunk])
+        return Z @ spectrum.basis[0].T, y
+
+    def path(self, lams: np.ndarray) -> Path:
+        ridges, (targets, n) = lams / self.weight, self._yx.shape
+        theta, settled = np.zeros((len(lams), targets, n)), np.ones(len(lams), bool)
+        optimality = np.zeros((len(lams), targets))
+        for piece in sizes.row_slices(len(lams), targets * n):
+            self.problem.job.advance()
+            theta[piece], settled[piece] = self._solve(ridges[piece])
+            optimality[piece] = self._certify(ridges[piece], theta[piece])
+        status = status_of(optimality, self.problem.tol, settled[:, None])
+        theta /= self.scaling.scale
+        intercepts = self.baseline.bias[:, 0] - theta @ self.scaling.centre
+        if self.fold == 0 and lams[-1] == 0 and self.problem.tall and settled[-1]:
+            self._refine(theta[-1], intercepts[-1])
+        return Path(theta[:, :, None], intercepts[..., None], optimality, status)
+
+    def _solve(self, ridges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        spectrum = self.spectrum(ridges[-1])
+        theta = spectrum.coefficients(ridges)
+        settled = ridges >= spectrum.reach
+        if spectrum is not self._quick:
+            if self.problem.n <= 2000:
+                for i in np.flatnonzero(~settled):
+                    theta[i], settled[i] = self._solve_alone(ridges[i]), True
+            # What was cut off as rounding may be real, which matters once λ is as small.
+            cut = 1e6 * (self._rounding * self.scaling.spread) ** 2 * self.problem.n
+            settled &= self._truncated.clear | (ridges[:, None] * self.factors >= 1e3 * cut).all(1)
+        theta *= self.scaling.alive
+        return theta, settled
+
+    def _solve_alone(self, ridge: float) -> np.ndarray:
+        self.problem.job.advance()
+        return spectral.solve_stacked(*self._anchored, ridge * self.factors)
+
+    def _certify(self, ridges: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        flat = theta.reshape(-1, self.problem.n)
+        if self.problem.tall:
+            residual = (flat @ self._gram).reshape(theta.shape)
+        else:
+            residual = (flat @ self._root[0].T @ self._root[0]).reshape(theta.shape)
+        residual -= self._yx
+        residual += theta * (ridges[:, None, None] * self.factors)
+        return violation(residual[:, :, None], self.scaling.spread, self.baseline.gradient_scale)
+
+    def _refine(self, coefs: np.ndarray, intercepts: np.ndarray) -> None:
+        """One step from a compensated gradient makes the digits independent of the rows' order."""
+        problem, rows, scaling = self.problem, self.problem.folds[0], self.scaling
+        spectrum = self.spectrum(0.0)
+        if spectrum is self._quick and len(rows) * coefs.size > sizes.CHUNK:
+            return  # on large, well-conditioned data it would cost more than the whole sweep
+        for target, y in enumerate((problem.y - problem.offset)[:, :, 0].T):
+            theta = np.append(intercepts[target], coefs[target])
+            chunks = (rows[piece] for piece in sizes.row_slices(len(rows), 16 * problem.n))
+            parts = [exact_gradient(problem.X[r], y[r], problem.weights[r], theta) for r in chunks]
+            values, remainders = np.array(parts).swapaxes(0, 1)
+            gradient = total(values, remainders.sum(axis=0))[0] / self.weight
+            slope = (gradient[1:] - gradient[0] * scaling.centre) * scaling.gain
+            step = self._newton_step(spectrum, slope) * scaling.gain
+            coefs[target] -= step
+            intercepts[target] -= gradient[0] * problem.intercept - step @ scaling.centre
+
+    def _newton_step(self, spectrum: Spectrum, slope: np.ndarray) -> np.ndarray:
+        if spectrum is self._quick:
+            directions = spectrum.basis[0]
+            return directions @ slope / spectrum.values @ directions
+        root = self._anchored[0] / self._lengths
+        return np.linalg.solve(root, np.linalg.solve(root.T, slope / self._lengths)) / self._lengths
+
+    @property
+    def _yx(self) -> np.ndarray:
+        return -self.baseline.gradient[:, 0, 1:]
+
+    @property
+    def _lengths(self) -> np.ndarray:
+        return np.where(self.scaling.alive, self.scaling.spread, 1)
+
+    @cached_property
+    def _gram(self) -> np.ndarray:
+        return self.problem.cells.gram(self.fold)
+
+    @cached_property
+    def _root(self) -> tuple[np.ndarray, np.ndarray]:
+        cells = self.problem.cells
+        if self.problem.tall:
+            return cells.triangle(self.fold)
+        return cells.rows(self.fold, self.problem.folds[self.fold])
+
+    @cached_property
+    def _quick(self) -> Spectrum | None:
+        if not self.factors.all():
+            return None
+        if self.problem.tall:
+            return spectral.of_gram(self._gram, self._yx, self.factors)
+        return spectral.of_kernel(*self._root, self.factors)
+
+    @cached_property
+    def _rounding(self) -> float:
+        return float(spectral.rounding_of(self.scaling.centre * self.scaling.gain, self._lengths))
+
+    @cached_property
+    def _truncated(self) -> spectral.Truncated:
+        return spectral.truncate(*self._root, self._rounding)
+
+    @cached_property
+    def _sure(self) -> Spectrum:
+        return spectral.of_root(self._truncated, self.factors)
+
+    @cached_property
+    def _anchored(self) -> tuple[np.ndarray, np.ndarray]:
+        truncated = self._truncated
+        if len(truncated.root) < self.problem.n:
+            root, y = (sizes.pad(part, (self.problem.n, part.shape[1])) for part in self._root)
+            truncated = spectral.truncate(root, y, self._rounding)
+        return spectral.anchored(truncated, self.factors), truncated.y

@@ -1,0 +1,104 @@
+"""Passes over X on the host, a chunk at a time: predictions, losses and the certificate."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxreg.design.scaling import Scaling
+from jaxreg.engine import sizes
+from jaxreg.engine.problem import Path, Problem
+from jaxreg.objective.arrays import Array
+from jaxreg.objective.losses import AbstractLoss
+from jaxreg.objective.regularisers import Regulariser
+from jaxreg.solvers.certificate import violation
+
+
+def predictors(problem: Problem, rows: np.ndarray, path: Path) -> np.ndarray:
+    """η (L, targets, outputs, rows), with the offset."""
+    X, flat = problem.X, path.coefs.reshape(-1, problem.n)
+    eta = np.empty((len(flat), len(rows)))
+    for piece in sizes.row_slices(len(rows), problem.n):
+        eta[:, piece] = flat @ _take(X, rows[piece]).T
+    eta = eta.reshape(*path.intercepts.shape, -1)
+    eta += path.intercepts[..., None]
+    if problem.offset.any():
+        eta += rows_last(problem.offset, rows)
+    return eta
+
+
+def rows_last(values: np.ndarray, rows: Any) -> np.ndarray:
+    """Some rows of y or the offset, as (targets, columns, rows)."""
+    return np.ascontiguousarray(values[rows].transpose(1, 2, 0))
+
+
+def per_row(what: str, loss: AbstractLoss, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The loss's "rows", "slopes" or "curvatures" for η (L, targets, outputs, rows)."""
+    if loss.quadratic and what != "curvatures":
+        return loss.rows(eta, y) if what == "rows" else eta - y
+    count, rows = len(eta), eta.shape[-1]
+    shape = (sizes.padded(count, 4) if count > 1 else 1, *eta.shape[1:3], sizes.padded(rows, 4))
+    values = _per_row(loss, sizes.pad(eta, shape), sizes.pad(y, shape[-1:], 1), what=what)
+    return np.asarray(values)[:count, ..., :rows]
+
+
+@partial(jax.jit, static_argnames="what")
+def _per_row(loss: AbstractLoss, eta: Array, y: Array, *, what: str) -> Array:
+    return jax.vmap(jax.vmap(getattr(loss, what)), (0, None))(eta, y)
+
+
+def sum_rows(X: Any, amounts: np.ndarray, scaling: Scaling) -> np.ndarray:
+    """Σ amountᵢ·[1 zᵢ] over all rows, for amounts (…, m)."""
+    flat = amounts.reshape(-1, amounts.shape[-1])
+    # Centring afterwards saves a copy of each chunk, but cancels for features far from zero.
+    far = (abs(scaling.centre) * scaling.gain > 1e4 * scaling.spread).any()
+    total, sums = flat.sum(axis=1, keepdims=True), np.zeros((len(flat), X.shape[1]))
+    for piece in sizes.row_slices(*X.shape):
+        sums += flat[:, piece] @ (X[piece] - scaling.centre if far else X[piece])
+    if not far:
+        sums -= total * scaling.centre
+    return np.hstack([total, sums * scaling.gain]).reshape(*amounts.shape[:-1], -1)
+
+
+def gradients(problem: Problem, fold: int, eta: np.ndarray) -> np.ndarray:
+    """J₀'s gradient (L, targets, outputs, 1 + n) on z, from η on all m rows."""
+    shares, y = problem.shares(fold), rows_last(problem.y, slice(None))
+    slopes = per_row("slopes", problem.loss, np.where(shares > 0, eta, 0), y)
+    return sum_rows(problem.X, slopes * shares, problem.cells.scaling(fold))
+
+
+def residuals(
+    problem: Problem, fold: int, lams: np.ndarray, theta: np.ndarray, gradient: np.ndarray
+) -> np.ndarray:
+    """The optimality residuals of θ (L, targets, outputs, n) on z, given J₀'s gradient."""
+    scaling, strengths = problem.cells.scaling(fold), lams / (2 * problem.cells.weights[fold])
+    if problem.reg.selects:
+        reg = problem.reg.at(strengths[:, None, None, None], scaling.scale, scaling.alive)
+        return reg.residual(theta, gradient, scaling.spread**2)
+    return np.asarray(_traced_residuals(problem.reg, strengths, scaling, theta, gradient))
+
+
+@jax.jit
+def _traced_residuals(
+    reg: Regulariser, strengths: Array, scaling: Scaling, thetas: Array, gradients: Array
+) -> Array:
+    def at(strength: Array, theta: Array, gradient: Array) -> Array:
+        bound = reg.at(strength, scaling.scale, scaling.alive)
+        return jax.vmap(bound.residual, (0, 0, None))(theta, gradient, scaling.spread**2)
+
+    return jax.vmap(at)(strengths, thetas, gradients)
+
+
+def optimality(
+    problem: Problem, fold: int, residual: np.ndarray, gradient: np.ndarray, scale: np.ndarray
+) -> np.ndarray:
+    """The certificate, from the coefficients' residual and the gradient that holds the bias's."""
+    bias = abs(gradient[..., 0]).max(axis=-1) * problem.intercept / scale
+    return np.maximum(bias, violation(residual, problem.cells.scaling(fold).spread, scale))
+
+
+def _take(X: Any, rows: np.ndarray) -> Any:
+    """No copy where the rows are consecutive."""
+    consecutive = len(rows) == rows[-1] - rows[0] + 1 and (np.diff(rows) == 1).all()
+    return X[rows[0] : rows[-1] + 1] if consecutive else X[rows]

@@ -1,0 +1,262 @@
+"""A penalty as the solvers see it: bound to n features, with its factors, bounds and strength.
+
+θ is (outputs, n) and holds no bias. Methods run traced, and those that the engine needs between
+compiled blocks also run on NumPy arrays with leading axes.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import register_dataclass
+
+from jaxreg.objective.arrays import Array, divide, namespace, safe_sqrt
+
+
+@dataclass(frozen=True)
+class Regulariser:
+    """strength·R(θ) on the box lower ≤ θ ≤ upper, where strength is λ/2m."""
+
+    strength: Array
+    factors: Array
+    lower: Array
+    upper: Array
+
+    entrywise: ClassVar[bool] = False  # coordinate descent applies
+    selects: ClassVar[bool] = True  # it can be solved on some columns with the rest at zero
+
+    @property
+    def smooth(self) -> bool:
+        """Whether Newton's method applies as it stands."""
+        return False
+
+    @property
+    def sparse(self) -> bool:
+        """Whether a large enough λ may give exact zeros."""
+        return not self.smooth
+
+    @property
+    def ridge(self) -> bool:
+        return self.entrywise and self.smooth
+
+    def value(self, theta: Array) -> Array:
+        raise NotImplementedError
+
+    def prox(self, theta: Array, step: Array) -> Array:
+        """The u that minimises ‖u − θ‖²/2·step + value(u), for steps from `pool`."""
+        raise NotImplementedError
+
+    def residual(self, theta: Array, gradient: Array, variance: Array) -> Array:
+        """The subgradient of least norm of J, given J₀'s gradient: zero at the optimum only."""
+        raise NotImplementedError
+
+    def pull(self, gradient: Array) -> Array:
+        """For each feature, the multiple of this strength that holds it at zero."""
+        raise NotImplementedError
+
+    def pool(self, curvature: Array) -> Array:
+        """Raise each feature's curvature to the largest that shares a proximal step with it."""
+        return curvature
+
+    def at(self, strength: Array, scale: Array, alive: Array) -> Self:
+        """For one fit, whose coefficients are the user's times `scale`; the rest stay put."""
+        xp = namespace(scale, alive, self.lower)
+        lower, upper = self.lower * scale, self.upper * scale
+        rest = xp.clip(0, lower, upper)
+        lower, upper = xp.where(alive, lower, rest), xp.where(alive, upper, rest)
+        return replace(self, strength=strength, lower=lower, upper=upper)
+
+    def take(self, columns: Array) -> Self:
+        """The same penalty on these columns."""
+        return replace(
+            self,
+            factors=self.factors[columns],
+            lower=self.lower[columns],
+            upper=self.upper[columns],
+        )
+
+    def padded(self, size: int) -> Self:
+        """With columns added, held at zero, so that nearby shapes share compiled code."""
+        extra = np.zeros(size - len(self.factors))
+        return replace(
+            self,
+            factors=np.concatenate([self.factors, extra + 1]),
+            lower=np.concatenate([self.lower, extra]),
+            upper=np.concatenate([self.upper, extra]),
+        )
+
+    def clip(self, theta: Array) -> Array:
+        return namespace(theta, self.lower).clip(theta, self.lower, self.upper)
+
+    def feasible(self, theta: Array, slope: Array) -> Array:
+        """Drop the slopes that push against a bound."""
+        blocked = ((theta <= self.lower) & (slope > 0)) | ((theta >= self.upper) & (slope < 0))
+        return namespace(blocked).where(blocked, 0, slope)
+
+
+def _ratio(force: Array, hold: Array) -> Array:
+    return namespace(force, hold).where((hold == 0) & (force > 0), np.inf, divide(force, hold))
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Entrywise(Regulariser):
+    """R = Σ factorⱼ·(absolute·|θⱼ| + square·θⱼ²): ridge, lasso and the elastic net."""
+
+    absolute: Array
+    square: Array
+    kinked: bool = field(metadata={"static": True})  # by an L1 share or by bounds
+    entrywise = True
+
+    @property
+    def smooth(self) -> bool:
+        return not self.kinked
+
+    @property
+    def sparse(self) -> bool:
+        return self.absolute > 0
+
+    @property
+    def l1(self) -> Array:
+        return self.strength * self.absolute * self.factors
+
+    @property
+    def l2(self) -> Array:
+        """The penalty's curvature."""
+        return 2 * self.strength * self.square * self.factors
+
+    def value(self, theta: Array) -> Array:
+        return (self.l1 * abs(theta) + self.l2 / 2 * theta**2).sum(axis=(-2, -1))
+
+    def prox(self, theta: Array, step: Array) -> Array:
+        # Unlike sign·max(|θ| − t, 0), this keeps the derivative 1 at θ = 0 for a free feature.
+        threshold = step * self.l1
+        shrunk = jnp.where(abs(theta) >= threshold, theta - jnp.sign(theta) * threshold, 0)
+        return _clip(shrunk / (1 + step * self.l2), self.lower, self.upper)
+
+    def residual(self, theta: Array, gradient: Array, variance: Array) -> Array:
+        xp = namespace(theta, gradient)
+        slope = gradient + self.l2 * theta
+        if self.kinked:
+            l1 = self.l1
+            slope = slope + xp.where(theta == 0, xp.clip(-slope, -l1, l1), l1 * xp.sign(theta))
+        return self.feasible(theta, slope)
+
+    def pull(self, gradient: Array) -> Array:
+        return _ratio(abs(gradient), self.l1).max(axis=-2, keepdims=True)
+
+
+def _clip(theta: Array, lower: Array, upper: Array) -> Array:
+    """Clip, with derivative 0 on a bound where `jnp.clip` has ½."""
+    return jnp.where(theta <= lower, lower, jnp.where(theta >= upper, upper, theta))
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Grouped(Regulariser):
+    """R = Σ factor·√size·‖θ‖ over groups of features. Its only bounds are on the sign."""
+
+    groups: Array  # each feature's group, numbered below n
+    sizes: Array  # the size of each feature's group
+
+    @property
+    def _holds(self) -> Array:
+        return self.strength * self.factors * self.sizes**0.5
+
+    def _norms(self, theta: Array) -> Array:
+        """The norm of each feature's group: (…, 1, n)."""
+        squares = (theta**2).sum(axis=-2, keepdims=True)
+        if namespace(squares, self.groups) is jnp:
+            sums = jnp.zeros_like(squares).at[..., self.groups].add(squares)
+        else:
+            sums = np.zeros_like(squares)
+            np.add.at(sums, (..., self.groups), squares)
+        return safe_sqrt(sums)[..., self.groups]
+
+    def value(self, theta: Array) -> Array:
+        return (self._holds * divide(theta**2, self._norms(theta))).sum(axis=(-2, -1))
+
+    def prox(self, theta: Array, step: Array) -> Array:
+        theta = _clip(theta, self.lower, self.upper)
+        norms, threshold = self._norms(theta), step * self._holds
+        return theta * jnp.where(norms >= threshold, 1 - divide(threshold, norms), 0)
+
+    def residual(self, theta: Array, gradient: Array, variance: Array) -> Array:
+        xp = namespace(theta, gradient)
+        norms = self._norms(theta)
+        slope = self.feasible(theta, gradient + self._holds * divide(theta, norms))
+        excess = xp.maximum(1 - divide(self._holds, self._norms(slope)), 0)
+        return slope * xp.where(norms > 0, 1, excess)
+
+    def pull(self, gradient: Array) -> Array:
+        return _ratio(self._norms(gradient), self._holds)
+
+    def pool(self, curvature: Array) -> Array:
+        return jnp.zeros_like(curvature).at[self.groups].max(curvature)[self.groups]
+
+    def take(self, columns: Array) -> Self:
+        groups = np.unique(self.groups[columns], return_inverse=True)[1]
+        return replace(super().take(columns), groups=groups, sizes=self.sizes[columns])
+
+    def padded(self, size: int) -> Self:
+        extra = np.arange(len(self.groups), size)
+        groups, sizes = np.append(self.groups, extra), np.append(self.sizes, np.ones(len(extra)))
+        return replace(super().padded(size), groups=groups, sizes=sizes)
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Custom(Regulariser):
+    """A user's R, smooth or given with its proximal map."""
+
+    function: Callable[[Array], Array] = field(metadata={"static": True})
+    proximal: Callable[[Array, Array], Array] | None = field(metadata={"static": True})
+    n: int = field(metadata={"static": True})  # the columns beyond are padding
+    selects = False
+
+    @property
+    def smooth(self) -> bool:
+        return self.proximal is None
+
+    def at(self, strength: Array, scale: Array, alive: Array) -> Self:
+        # A penalty that ties features together gives even a constant column a coefficient.
+        return replace(self, strength=strength)
+
+    def _as_given(self, theta: Array) -> Array:
+        return theta[0, : self.n] if len(theta) == 1 else theta[:, : self.n].T
+
+    def value(self, theta: Array) -> Array:
+        return self.strength * self.function(self._as_given(theta))
+
+    def prox(self, theta: Array, step: Array) -> Array:
+        assert self.proximal is not None
+        moved = self.proximal(self._as_given(theta), jnp.min(step) * self.strength)
+        return jnp.zeros_like(theta).at[:, : self.n].set(moved.T)
+
+    def residual(self, theta: Array, gradient: Array, variance: Array) -> Array:
+        if self.smooth:
+            return gradient + jax.grad(self.value)(theta)
+        step = 1 / jnp.where(variance.max() > 0, variance.max(), 1)
+        return (theta - self.prox(theta - step * gradient, step)) / step
+
+    def pull(self, gradient: Array) -> Array:
+        shape = (1, gradient.shape[-1])
+        if self.smooth:
+            return jnp.full(shape, np.inf, gradient.dtype)
+
+        def zeroes(multiple: Array) -> Array:
+            return (self.prox(-gradient, multiple) == 0).all()
+
+        def halve(_: Array, bracket: Array) -> Array:
+            middle = bracket.mean()
+            return bracket.at[zeroes(jnp.exp(middle)).astype(int)].set(middle)
+
+        bracket = jnp.log(divide(abs(gradient).max(), self.strength)) + jnp.array([-20, 20])
+        found = jnp.exp(jax.lax.fori_loop(0, 40, halve, bracket)[1])
+        return jnp.full(shape, jnp.where(zeroes(found), found, np.inf))
+
+    def pool(self, curvature: Array) -> Array:
+        return jnp.full_like(curvature, curvature[: self.n].max())

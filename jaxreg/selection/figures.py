@@ -1,0 +1,68 @@
+"""The chosen model's figures on the training, held-out and test rows, beside the bias's."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxreg.engine.baseline import baseline
+from jaxreg.engine.problem import Path
+from jaxreg.results.sweep import Figure
+from jaxreg.selection.choose import at
+from jaxreg.selection.study import Fit, Study
+from jaxreg.selection.validation import (
+    Predictions,
+    Validation,
+    bias_only,
+    estimate,
+    over_folds,
+    predicted,
+)
+
+
+def chosen_fit(fit: Fit, best: np.ndarray) -> Fit:
+    """A path of one λ: each target's own."""
+    return fit._replace(path=Path(*(at(field, best)[None] for field in fit.path)))
+
+
+def figures(
+    study: Study, validation: Validation, train_loss: np.ndarray, best: np.ndarray
+) -> dict[str, dict[str, Figure]]:
+    final, split = validation.final, study.split
+    fits = chosen_fit(final, best), bias_only(final)
+
+    def on(rows: np.ndarray) -> list[tuple[Predictions, ...]]:
+        return [tuple(predicted(fit, rows) for fit in fits)]
+
+    losses = at(train_loss, best), baseline(final.problem, 0).loss
+    parts = {"train": _figures(study, losses, on(split.path))}
+    if validation.loss is not None:
+        held_out = [(_at_best(path, best), plain) for path, plain in validation.held_out]
+        parts["cv"] = _figures(study, (at(validation.loss, best), validation.baseline), held_out)
+    if len(split.test):
+        parts["test"] = _figures(study, _pooled(study, "loss", on(split.test)), on(split.test))
+    return parts
+
+
+def _figures(study: Study, losses: Any, sets: list[Any]) -> dict[str, Figure]:
+    pairs = {"loss": losses}
+    if study.loss.quadratic:
+        pairs["rmse"] = [(2 * loss / study.problem.outputs) ** 0.5 for loss in losses]
+        pairs["r2"] = [1 - loss / np.where(losses[1] > 0, losses[1], np.nan) for loss in losses]
+    if study.loss.classifies:
+        pairs |= {metric: _pooled(study, metric, sets) for metric in ("accuracy", "auc")}
+    return {name: Figure(*map(study.per_target, pair)) for name, pair in pairs.items()}
+
+
+def _pooled(study: Study, metric: str, sets: list[Any]) -> list[np.ndarray]:
+    """The model's figure and the baseline's, over one or more sets of rows."""
+    weights = np.array([study.data.weights[model.rows].sum() for model, _ in sets])
+    return [
+        over_folds([estimate(study, metric, predictions) for predictions in side], weights).value[0]
+        for side in zip(*sets, strict=True)
+    ]
+
+
+def _at_best(predictions: Predictions, best: np.ndarray) -> Predictions:
+    by_index = {index: predictions.eta(slice(index, index + 1)) for index in set(best.tolist())}
+    eta = np.stack([by_index[index][:, target] for target, index in enumerate(best)], axis=1)
+    return Predictions(predictions.rows, 1, eta.__getitem__)

@@ -1,0 +1,87 @@
+"""The options of `sweep` and its kin, checked once."""
+
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+
+from jaxreg.data.checks import check_choice, finite_array, suggestion
+
+MAX_LAMS = 100_000
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Options:
+    loss: Any = "squared"
+    penalty: Any = "l2"
+    lams: Any = None
+    n_lams: int = 100
+    cv: Any = 5
+    test: Any = None
+    groups: Any = None
+    time: Any = None
+    select: str = "min"
+    score: Any = None
+    columns: Any = None
+    exclude: Any = None
+    categorical: Any = None
+    missing: str = "error"
+    unseen: str = "error"
+    degree: int = 1
+    components: int | None = None
+    standardize: bool = True
+    intercept: bool = True
+    weights: Any = None
+    offset: Any = None
+    penalty_factors: Any = None
+    bounds: Any = None
+    inference: bool = False
+    tol: float | None = None
+    seed: int = 0
+    progress: bool | None = None
+    device: Any = None
+
+    @classmethod
+    def given(cls, options: dict[str, Any]) -> Self:
+        known = [field.name for field in fields(cls)]
+        for name in options.keys() - known:
+            raise ValueError(f"unknown option {name!r}: {suggestion(name, known)}")
+        return cls(**options)
+
+    def __post_init__(self) -> None:
+        check_choice("select", self.select, ("min", "1se"))
+        _check_whole("n_lams", self.n_lams, 1, MAX_LAMS)
+        _check_whole("degree", self.degree, 1)
+        _check_whole("seed", self.seed, 0)
+        if self.components is not None:
+            _check_whole("components", self.components, 1)
+            for name in ("penalty_factors", "bounds"):
+                if getattr(self, name) is not None:
+                    raise ValueError(
+                        f"components cannot be combined with {name}, which is per feature"
+                    )
+        for name in ("standardize", "intercept", "inference"):
+            if not isinstance(getattr(self, name), bool | np.bool_):
+                raise ValueError(f"{name} must be True or False, not {getattr(self, name)!r}")
+        if self.tol is not None and not (isinstance(self.tol, Real) and 0 < self.tol < 1):
+            raise ValueError(f"tol must lie between 0 and 1, not {self.tol!r}")
+        if self.select == "1se" and self.cv is None:
+            raise ValueError('select="1se" needs cross-validation, but cv is None')
+        if self.lams is not None:
+            object.__setattr__(self, "lams", _checked_lams(self.lams))
+
+
+def _check_whole(name: str, value: Any, least: int, most: float = np.inf) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= value <= most:
+        limit = f"of at least {least}" if most == np.inf else f"from {least} to {most:,}"
+        raise ValueError(f"{name} must be a whole number {limit}, not {value!r}")
+
+
+def _checked_lams(lams: Any) -> np.ndarray:
+    lams = np.array(finite_array("lams", lams), ndmin=1)
+    if lams.ndim != 1 or not 1 <= len(lams) <= MAX_LAMS:
+        raise ValueError(f"lams must be 1 to {MAX_LAMS:,} values in a row, not shape {lams.shape}")
+    if lams.min() < 0:
+        raise ValueError(f"lams[{lams.argmin()}] is {lams.min():g}, but λ cannot be negative")
+    return lams

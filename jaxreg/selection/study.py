@@ -1,0 +1,184 @@
+"""From a user's data and options to the engine's problems, and their fits back again."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxreg.data.dataset import Dataset, prepare
+from jaxreg.data.features import Features
+from jaxreg.engine.composite import Projection, as_ridge, principal_components
+from jaxreg.engine.job import Job
+from jaxreg.engine.plan import Plan
+from jaxreg.engine.problem import Path, Problem
+from jaxreg.engine.ridge import Decomposition
+from jaxreg.objective.losses import Softmax, as_loss
+from jaxreg.objective.penalties import GroupLasso, as_penalty, regulariser
+from jaxreg.results.model import Model
+from jaxreg.selection.options import Options
+from jaxreg.selection.scores import Scorer
+from jaxreg.selection.splits import split_rows
+from jaxreg.solvers.certificate import default_tol
+
+
+class Fit(NamedTuple):
+    """One fold's path, with the problem whose features it is fitted on."""
+
+    problem: Problem
+    fold: int
+    path: Path
+
+
+class Study:
+    """Create and use it inside `job.running()`."""
+
+    def __init__(self, X: Any, y: Any, options: Options, job: Job) -> None:
+        self.options, self.loss = options, as_loss(options.loss)
+        self.penalty = as_penalty(options.penalty)
+        self.data = data = read_data(X, y, options)
+        if data.classes is not None and len(data.classes) > 2:
+            self.loss = Softmax()
+        self._check_targets()
+        self.scorer = Scorer(self.loss, data.classes)
+        self.scorer.check(options.score, data.weights)
+        self.split = split = split_rows(data, options)
+        self.features = Features.fit(
+            data.table, split.path, data.weights, degree=options.degree, unseen=options.unseen
+        )
+        matrix = self.features.matrix(data.table)
+        n = matrix.shape[1]
+        if (options.components or 0) > n:
+            raise ValueError(f"components is {options.components}, but there are {n} features")
+        penalty = self.penalty
+        if isinstance(penalty, GroupLasso) and penalty.groups is None and not options.components:
+            penalty = replace(penalty, groups=self.features.sources)
+        size = options.components or n
+        self._reg = regulariser(penalty, size, options.penalty_factors, options.bounds)
+        if options.inference and (not self._reg.ridge or options.components):
+            raise ValueError("inference needs the L2 penalty, without bounds or components")
+
+        y = data.y[:, None] if penalty.joint else data.y[..., None]
+        offset = 0.0 if data.offset is None else data.offset
+        offset = np.broadcast_to(offset, data.y.shape).reshape(y.shape)
+        pairs = split.folds if split.single else [(split.path, np.zeros(0, int)), *split.folds]
+        self.problem = Problem(
+            X=matrix,
+            y=y,
+            offset=offset,
+            weights=data.weights,
+            outputs=len(data.classes) if self.loss.link == "softmax" else y.shape[2],  # type: ignore[arg-type]
+            loss=self.loss,
+            reg=regulariser(as_penalty("l2"), n, None, None) if options.components else self._reg,
+            standardize=bool(options.standardize),
+            intercept=bool(options.intercept),
+            tol=options.tol or default_tol(np.float64),
+            folds=[train for train, _ in pairs],
+            held_out=[validation for _, validation in pairs],
+            job=job,
+        )
+
+    @cached_property
+    def plan(self) -> Plan:
+        """The final fit's plan. Unless folds need features of their own, it is theirs too."""
+        return Plan(self._final[0] if self._separate else self.problem)
+
+    def fits(self, lams: np.ndarray) -> Iterator[Fit]:
+        """Every fold's path, the final fit's first."""
+        problem = self.problem
+        problem.job.expect(len(lams) * len(problem.folds) * problem.targets)
+        for fold, path in enumerate(self.plan.fit(lams)):
+            yield Fit(self.plan.problem, fold, path)
+        for fold in range(1, len(problem.folds) if self._separate else 0):
+            own = self.own_problem(fold)[0]
+            yield Fit(own, 0, next(Plan(own).fit(lams)))
+
+    def in_features(self, path: Path) -> Path:
+        """The final fit's path on the features, where it was fitted on their components."""
+        return self._final[1].back(path) if self._separate and self._final[1] else path
+
+    def feature_sds(self) -> np.ndarray:
+        """On the final fit's rows."""
+        problem = self._design if self.options.components else self.plan.problem
+        moments = problem.cells.diagonal(0)
+        return (moments.x_squares / moments.weight) ** 0.5
+
+    @property
+    def shortcut_is_exact(self) -> bool:
+        """Leave-one-out by formula holds scales, means and components at their all-row values."""
+        return self.plan.is_ridge and not (self.options.standardize or self._separate)
+
+    def public(self, values: np.ndarray) -> np.ndarray:
+        """From (…, targets, outputs) to the axes that users see: [classes,] [targets]."""
+        values = values.swapaxes(-1, -2)
+        if self.loss.link != "softmax":
+            values = values.reshape(*values.shape[:-2], -1)
+        return values if self.data.many_targets else values[..., 0]
+
+    def per_target(self, values: np.ndarray) -> Any:
+        """From (…, targets) to what users see. Targets that a penalty joins share their figures."""
+        if self.data.many_targets:
+            return np.repeat(values, self.problem.y.shape[2], axis=-1)
+        return values[..., 0] if values.ndim > 1 else values[0].item()
+
+    def model(self, lam: Any, coefs: np.ndarray, intercepts: np.ndarray) -> Model:
+        """From coefs (targets, outputs, n) and intercepts (targets, outputs)."""
+        theta = np.concatenate([intercepts[None], np.moveaxis(coefs, -1, 0)])
+        return Model(
+            features=self.features,
+            link=self.loss.link,
+            loss=self.loss.name,
+            penalty=self.penalty.name,
+            lam=lam,
+            theta=self.public(theta),
+            classes=self.data.classes,
+            target_names=self.data.target_names,
+            uses_offset=self.data.offset is not None,
+            offset_name=self.data.offset_name,
+        )
+
+    def own_problem(self, fold: int) -> tuple[Problem, Projection | None]:
+        """One fold alone, with gaps filled and components taken from its training rows only."""
+        problem, table, index = self.problem, self.data.table, fold
+        if table.has_gaps:
+            features = self.features.with_means_of(table, problem.folds[fold], problem.weights)
+            problem, index = problem.only_fold(fold, X=features.matrix(table)), 0
+        held_out = [self.problem.held_out[fold]]
+        if not self.options.components:
+            return replace(problem.only_fold(index), held_out=held_out), None
+        design = as_ridge(problem) if table.has_gaps else self._design
+        projection = principal_components(Decomposition(design, index), problem, self._reg)
+        return replace(projection.problem, held_out=held_out), projection
+
+    @property
+    def _separate(self) -> bool:
+        return bool(self.options.components) or self.data.table.has_gaps
+
+    @cached_property
+    def _final(self) -> tuple[Problem, Projection | None]:
+        return self.own_problem(0)
+
+    @cached_property
+    def _design(self) -> Problem:
+        return as_ridge(self.problem)
+
+    def _check_targets(self) -> None:
+        data = self.data
+        wrong, expected = self.loss.refuses(data.y)
+        if wrong.any() and not self.loss.classifies:
+            row, target = np.argwhere(wrong)[0]
+            raise ValueError(
+                f"y is {data.y[row, target]:g} in row {data.kept[row]}, "
+                f"but for the {self.loss.name} loss it must be {expected}"
+            )
+        if self.loss.link == "softmax" and data.offset is not None:
+            raise ValueError("offset cannot be combined with more than two classes")
+        if self.loss.link == "softmax" and self.penalty.joint and data.y.shape[1] > 1:
+            raise ValueError("GroupLasso(joint=True) cannot join targets of more than two classes")
+
+
+def read_data(X: Any, y: Any, options: Options) -> Dataset:
+    names = ("weights", "offset", "groups", "time", "columns", "exclude", "categorical", "missing")
+    given = {name: getattr(options, name) for name in names}
+    return prepare(X, y, classify=as_loss(options.loss).classifies, **given)

@@ -1,0 +1,159 @@
+"""The main job: fit a grid of λ on every fold, and choose."""
+
+import warnings
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from jaxreg.engine.inference import infer
+from jaxreg.engine.job import Job
+from jaxreg.results.sweep import Sweep
+from jaxreg.selection import grid
+from jaxreg.selection.choose import at, choose
+from jaxreg.selection.figures import chosen_fit, figures
+from jaxreg.selection.options import Options
+from jaxreg.selection.study import Study
+from jaxreg.selection.validation import Validation, estimate, loss_by_moments, predicted, validate
+from jaxreg.solvers.certificate import ADVICE, CONVERGED, STATUSES, ConvergenceWarning
+
+
+def sweep(X: Any, y: Any, **options: Any) -> Sweep:
+    """Minimise J(θ) = J₀(θ) + (λ/2m)·R(θ) for a grid of λ on every fold, and choose λ.
+
+    X is an array or a data frame of m rows. y has one value or label per row, or a column per
+    target. With a frame, y, `weights`, `offset`, `groups` and `time` may be column names.
+
+    The model
+        loss: "squared" (default), "logistic", "poisson", "gamma", `Tweedie`, `Huber` or a `Loss`.
+        penalty: "l2" (default), "l1", `ElasticNet`, `GroupLasso` or a `Penalty`.
+        lams, n_lams: the values of λ, or the length of the automatic grid (100).
+        standardize, intercept: penalise features at unit variance, and fit a bias (both True).
+        weights, offset: one per row. A weight of 2 is the row twice; the offset adds to η.
+        penalty_factors, bounds: one per feature. 0 leaves a feature free and inf excludes it.
+    The features
+        columns, exclude, categorical, missing, unseen: which columns, and how they are read.
+        degree, components: form monomials, then keep this many principal components.
+    Choosing λ
+        cv: folds (5), a fraction, "loo", fold ids, a splitter, (train, validation) pairs or None.
+        test: a fraction or a mask of rows that only the chosen model sees, once.
+        groups, time, seed: a group is never split, and held-out rows come after training rows.
+        select, score: "min" or "1se"; "accuracy", "auc", "mae" or a function, in place of J₀.
+    The rest
+        inference: also give degrees of freedom and standard errors (L2 only).
+        tol, progress, device: the certificate's limit (1e-6), the progress bar, "cpu" or "gpu".
+    """
+    settings = Options.given(options)
+    job = Job(settings.device, settings.progress)
+    # A lane that overflows says so in its status.
+    with job.running(), np.errstate(all="ignore"):
+        return run(Study(X, y, settings, job))
+
+
+def run(study: Study) -> Sweep:
+    options = study.options
+    if options.lams is None:
+        validation = validate(study, grid.automatic_grid(study.plan, options.n_lams))
+        for _ in range(grid.MOST_DEEPENINGS):
+            if not _wants_depth(validation):
+                break
+            validation = validate(study, grid.deeper(validation.lams))
+        order = np.arange(len(validation.lams))
+    else:
+        distinct, order = np.unique(-options.lams, return_inverse=True)
+        validation = validate(study, 0.0 - distinct)
+    _report_failures(validation)
+    return _assemble(study, validation, order)
+
+
+def _indices(validation: Validation) -> tuple[np.ndarray, ...]:
+    """For each target, the best λ and the one-standard-error λ."""
+    usable = validation.status == CONVERGED
+    if validation.score is None:
+        return (len(usable) - 1 - usable[::-1].argmax(axis=0),) * 2
+    if np.isnan(validation.score.value).all(axis=0).any() and usable.any():
+        raise ValueError("the score is NaN for every λ; AUC needs both classes in held-out rows")
+    return choose(*validation.score, usable)
+
+
+def _wants_depth(validation: Validation) -> bool:
+    if validation.loss is None or validation.baseline is None:
+        return False
+    return grid.still_falling(validation.loss, validation.baseline, _indices(validation)[0])
+
+
+def _report_failures(validation: Validation) -> None:
+    status, lams = validation.status.max(axis=1), validation.lams
+    for code in np.unique(status[status != CONVERGED]):
+        failed, name = status == code, STATUSES[code]
+        where = f"{lams[failed].max():.3g}" + " and below" * int(failed.sum() > 1)
+        message = (
+            f"{failed.sum()} of {len(lams)} values of λ ({where}) ended in {name}, with optimality "
+            f"up to {validation.optimality[failed].max():.1e}: {ADVICE[name]}"
+        )
+        if (validation.status != CONVERGED).all(axis=0).any():
+            raise ValueError(f"no λ converged: {message}")
+        warnings.warn(f"{message}. They are never chosen.", ConvergenceWarning, stacklevel=4)
+
+
+def _assemble(study: Study, validation: Validation, order: np.ndarray) -> Sweep:
+    """The result, with λ in the user's `order`."""
+    options, split, final, lams = study.options, study.split, validation.final, validation.lams
+    lowest, simplest = _indices(validation)
+    best = simplest if options.select == "1se" else lowest
+    train = loss_by_moments(final, held_out=False)
+    train_loss = (train or estimate(study, "loss", predicted(final, split.path))).value
+    metrics = figures(study, validation, train_loss, best)
+    test_loss = test_score = None
+    if len(split.test):
+        test_loss = metrics["test"]["loss"].value
+        test_score = -test_loss
+        if options.score is not None:
+            predictions = predicted(chosen_fit(final, best), split.test)
+            test_score = study.per_target(estimate(study, options.score, predictions).value[0])
+
+    in_order = slice(None) if np.array_equal(order, np.arange(len(lams))) else order
+    position = np.unique(order, return_index=True)[1]
+
+    def curve(values: np.ndarray | None) -> Any:
+        return None if values is None else study.per_target(values[in_order])
+
+    path, status = study.in_features(final.path), validation.status.max(axis=1)[in_order]
+    freedom, errors = infer(study.plan, lams, path, best) if options.inference else (None, None)
+    score, se = validation.score or (None, None)
+    rows = {"fitted": len(split.path), "test": len(split.test)}
+    rows["dropped"] = study.data.n_given - len(study.data.y)
+    if split.single:
+        rows["validation"] = len(split.folds[0][1])
+    return Sweep(
+        lams=lams[in_order],
+        coefs=study.public(np.moveaxis(path.coefs[in_order], -1, 1)),
+        intercepts=study.public(path.intercepts[in_order]),
+        train_loss=curve(train_loss),
+        cv_loss=curve(validation.loss),
+        cv_score=curve(score),
+        cv_se=curve(se),
+        optimality=validation.optimality.max(axis=1)[in_order],
+        converged=status == CONVERGED,
+        status=np.array(STATUSES)[status],
+        best_index=study.per_target(position[best]),
+        one_se_index=study.per_target(position[simplest]),
+        test_loss=test_loss,
+        test_score=test_score,
+        model=study.model(
+            study.per_target(lams[best]), at(path.coefs, best), at(path.intercepts, best)
+        ),
+        scales=study.feature_sds(),
+        metrics=metrics,
+        score_name=getattr(options.score, "__name__", "score")
+        if callable(options.score)
+        else options.score,
+        select=options.select,
+        cv_name=split.name,
+        cv_exact=not split.by_row or bool(split.folds) or study.shortcut_is_exact,
+        on_edge=study.per_target(np.isin(best, (0, len(lams) - 1)) & (len(lams) > 1)),
+        rows=rows,
+        inference=None
+        if errors is None
+        else partial(tuple, (curve(freedom), study.public(np.moveaxis(errors, -1, 0)))),
+    )

@@ -1,0 +1,135 @@
+"""Fit a grid on every fold, and score each fit on the rows that it did not see."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxreg.engine import rowwise, sizes
+from jaxreg.engine.baseline import baseline
+from jaxreg.engine.leave_one_out import leave_one_out
+from jaxreg.engine.problem import Path
+from jaxreg.selection.scores import Estimate, mean_and_error
+from jaxreg.selection.study import Fit, Study
+
+
+class Predictions(NamedTuple):
+    """Of some rows, for any slice of the path: never all at once, which may not fit in memory."""
+
+    rows: np.ndarray
+    length: int
+    eta: Callable[[slice], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Validation:
+    """Arrays are (L, targets). The held-out figures are None without cross-validation."""
+
+    lams: np.ndarray
+    final: Fit
+    optimality: np.ndarray
+    status: np.ndarray
+    loss: np.ndarray | None
+    score: Estimate | None
+    baseline: np.ndarray | None  # the bias-only model's held-out loss
+    held_out: list[tuple[Predictions, Predictions]]  # for classes: the path's and the baseline's
+
+
+def validate(study: Study, lams: np.ndarray) -> Validation:
+    split, score = study.split, study.options.score
+    over_rows = split.single or split.by_row
+    worst, parts, pooled, kept = [], [], [], []
+
+    def assess(predictions: Predictions, plain: Predictions, known: Any = (None, None)) -> None:
+        error = over_rows and score is None
+        loss, base = known
+        loss = loss or estimate(study, "loss", predictions, error=error)
+        base = base or estimate(study, "loss", plain)
+        chosen_by = Estimate(-loss.value, loss.error)
+        if score is not None:
+            chosen_by = estimate(study, score, predictions, error=over_rows)
+        parts.append((study.data.weights[predictions.rows].sum(), loss, chosen_by, base))
+        if study.loss.classifies:
+            kept.append((predictions, plain))
+
+    for fit in study.fits(lams):
+        if not worst:
+            final = fit
+        worst.append((fit.path.optimality, fit.path.status))
+        rows = fit.problem.held_out[fit.fold]
+        if len(rows) and split.by_row:
+            pooled.append(rowwise.predictors(fit.problem, rows, fit.path))
+        elif len(rows):
+            plain = bias_only(fit)
+            known = [None if over_rows else loss_by_moments(f, held_out=True) for f in (fit, plain)]
+            assess(predicted(fit, rows), predicted(plain, rows), known)
+    if split.by_row:
+        if pooled:
+            eta = np.concatenate(pooled, axis=-1).__getitem__
+        else:
+            eta = leave_one_out(study.plan, lams, final.path)
+        assess(Predictions(split.path, len(lams), eta), predicted(bias_only(final), split.path))
+
+    optimality, status = (np.max(field, axis=0) for field in zip(*worst, strict=True))
+    if not parts:
+        return Validation(lams, final, optimality, status, None, None, None, [])
+    weights, *fields = zip(*parts, strict=True)
+    loss, chosen_by, base = (over_folds(field, np.array(weights)) for field in fields)
+    return Validation(lams, final, optimality, status, loss.value, chosen_by, base.value[0], kept)
+
+
+def over_folds(estimates: Any, weights: np.ndarray) -> Estimate:
+    """The weighted mean over the folds in which a metric exists, and its standard error."""
+    if len(estimates) == 1:
+        return estimates[0]
+    values = np.stack([estimate.value for estimate in estimates], axis=-1)
+    known = ~np.isnan(values).all(axis=0).any(axis=0)
+    known |= not known.any()
+    return mean_and_error(values[..., known], weights[known] / weights[known].sum())
+
+
+def predicted(fit: Fit, rows: np.ndarray) -> Predictions:
+    return Predictions(rows, len(fit.path.coefs), partial(_eta, fit, rows))
+
+
+def _eta(fit: Fit, rows: np.ndarray, piece: slice) -> np.ndarray:
+    return rowwise.predictors(fit.problem, rows, fit.path.at(piece))
+
+
+def bias_only(fit: Fit) -> Fit:
+    return fit._replace(path=baseline(fit.problem, fit.fold).as_path())
+
+
+def estimate(
+    study: Study, metric: Any, predictions: Predictions, *, error: bool = False
+) -> Estimate:
+    problem, rows = study.problem, predictions.rows
+    y, weights = rowwise.rows_last(problem.y, rows), problem.weights[rows]
+    # Each slice reads the rows again, so wide rows get longer slices.
+    lanes = max(sizes.CHUNK // len(rows), problem.n // 8) // (problem.targets * problem.outputs)
+    estimates = []
+    for piece in sizes.slices(predictions.length, lanes):
+        problem.job.advance()
+        eta = predictions.eta(piece)
+        estimates.append(study.scorer.estimate(metric, eta, y, weights, error=error))
+    return Estimate(*map(np.concatenate, zip(*estimates, strict=True)))
+
+
+def loss_by_moments(fit: Fit, *, held_out: bool) -> Estimate | None:
+    """Squared loss without a pass over the rows, unless too many of its digits cancel."""
+    cells, path = fit.problem.cells, fit.path
+    if not cells.has_gram:
+        return None
+    moments, losses = (cells.held_out if held_out else cells.training)(fit.fold), []
+    for piece in sizes.row_slices(len(path.coefs), path.coefs[0].size):
+        part: Path = path.at(piece)
+        count = len(part.coefs)
+        error, size = moments.squared_error(
+            part.coefs.reshape(count, -1, fit.problem.n), part.intercepts.reshape(count, -1)
+        )
+        if (error < 1e-5 * size).any():
+            return None
+        losses.append(error.reshape(part.intercepts.shape).sum(axis=2) / (2 * moments.weight))
+    return Estimate(np.concatenate(losses), np.zeros(path.status.shape))
