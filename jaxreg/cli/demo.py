@@ -11,9 +11,9 @@ from jaxreg.cli.output import check_outputs, print_json, save_picture
 from jaxreg.results.report import Report, Table, number
 from jaxreg.results.sweep import Sweep
 
-DEGREE, NOISE = 12, 0.25
+DEGREE, NOISE = 12, 0.2
 # Each point's set, in a pattern that spreads every set over the whole range.
-PARTS = np.resize(["train", "cv", "train", "test"], 33)
+PARTS = np.resize(["train", "cv", "test"], 40)
 LABELS = {"train": "learning", "cv": "cross-validation", "test": "test"}
 
 
@@ -24,7 +24,7 @@ def truth(x: np.ndarray) -> np.ndarray:
 def run_demo(*, seed: int, plot: Path | None, as_json: bool) -> None:
     check_outputs([], plot=plot)
     random = np.random.default_rng(seed)
-    x = np.linspace(-1, 1, len(PARTS)) + random.uniform(-0.03, 0.03, len(PARTS))
+    x = np.linspace(-1, 1, len(PARTS)) + random.uniform(-0.02, 0.02, len(PARTS))
     y = truth(x) + random.normal(0, NOISE, len(PARTS))
     split = {
         "cv": [(np.flatnonzero(PARTS == "train"), np.flatnonzero(PARTS == "cv"))],
@@ -34,7 +34,7 @@ def run_demo(*, seed: int, plot: Path | None, as_json: bool) -> None:
     ridge = jaxreg.sweep(x, y, degree=DEGREE, **split)
 
     if plot:
-        save_picture(plot, (11.5, 4.4), lambda figure: _draw(figure, x, y, free, ridge))
+        save_picture(plot, (12.5, 4.6), lambda figure: _draw(figure, x, y, free, ridge))
     if as_json:
         print_json({"unregularised": as_record(free), "regularised": as_record(ridge)})
     else:
@@ -68,5 +68,7 @@ def _draw(figure: Any, x: np.ndarray, y: np.ndarray, free: Sweep, ridge: Sweep) 
         points = x[part == PARTS], y[part == PARTS]
         curves.plot(*points, marker, color="0.15", markerfacecolor=face, markersize=5, label=label)
     curves.set(xlabel="x", ylabel="y", ylim=(-2, 2))
-    curves.legend(loc="upper center", ncols=2, frameon=False, fontsize="small")
+    curves.legend(
+        loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False, fontsize="small"
+    )
     ridge.plot(ax=errors)

@@ -71,7 +71,7 @@ def _inference(fit: Sweep, errors: np.ndarray) -> Report:
     freedom = ", ".join(map(number, fit.chosen("degrees_of_freedom").flat))
     return Report(
         f"Standard errors, with {freedom} effective degrees of freedom",
-        Table(["feature", *outputs], rows),
+        Table(["feature", *(name or "standard error" for name in outputs)], rows),
     )
 
 

@@ -11,7 +11,8 @@ MAX_LEVELS = 100  # more than this are probably ids
 FEW_LEVELS = 12  # up to this many are plausible in a table of any size
 
 # Digits with the marks that people put in and around numbers: "1,5", "$1 200", "12%", "(3.5)".
-_NUMBER_LIKE = re.compile(r"[-+−(<>$€£¥\s]*[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?[-)%$€£¥\s]*")
+_NUMBER = r"[-+−(<>$€£¥\s]*[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?[-)%$€£¥\s]*"
+_WITH_UNIT = rf"{_NUMBER}[^\d\s]{{0,5}}"  # "12 kg"; but "2 doors" and "4 doors" are categories
 
 
 def refuse_false_categories(column: Column, levels: Sequence[Level], codes: np.ndarray) -> None:
@@ -22,8 +23,10 @@ def refuse_false_categories(column: Column, levels: Sequence[Level], codes: np.n
 
     texts = [level for level in levels if level is not None]
     rows_of = np.bincount(codes)[: len(texts)]
-    number_like = np.array([bool(_NUMBER_LIKE.fullmatch(text)) for text in texts], dtype=bool)
-    are_codes = len(texts) <= FEW_LEVELS and all(text.isdigit() for text in texts)
+    few = len(texts) <= FEW_LEVELS
+    pattern = re.compile(_NUMBER if few else _WITH_UNIT)
+    number_like = np.array([bool(pattern.fullmatch(text)) for text in texts])
+    are_codes = few and all(text.isdigit() for text in texts)
     if not are_codes and (number_like.mean() > 0.5 or number_like @ rows_of > rows_of.sum() / 2):
         words = np.flatnonzero(~number_like).tolist()
         spoilt = [code for code, text in enumerate(texts) if as_number(text) is None]

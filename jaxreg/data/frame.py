@@ -96,23 +96,27 @@ class ColumnsFrame(AbstractFrame):
         return Column.of(title, self._arrays[position], first_row=self._first_row)
 
 
+class SeriesFrame(AbstractFrame):
+    """A single pandas, polars or Arrow column."""
+
+    def __init__(self, title: str, series: Any) -> None:
+        self._series = series
+        super().__init__(title, (len(series), 1), [series.name] if series.name else None)
+
+    def column(self, position: int) -> Column:
+        return _read_series(self._title_of(position), self._series)
+
+
 class NarwhalsFrame(AbstractFrame):
     """A pandas, polars or Arrow table."""
 
-    def __init__(self, title: str, table: Any, *, named: bool = True) -> None:
-        self._table = table
-        super().__init__(title, table.shape, table.columns if named else None)
+    def __init__(self, title: str, table: Any) -> None:
+        self._table, self._labels = table, table.columns
+        super().__init__(title, table.shape, self._labels)
 
     def column(self, position: int) -> Column:
-        import narwhals as nw
-
-        series = self._table[:, position]
-        gaps = series.is_null().to_numpy()
-        if series.dtype.is_numeric() and gaps.any():
-            series = series.cast(nw.Float64)
-        values = np.ma.masked_array(series.to_numpy(), gaps)
-        is_categorical = series.dtype in (nw.Categorical, nw.Enum)
-        return replace(Column.of(self._title_of(position), values), is_categorical=is_categorical)
+        series = self._table.get_column(self._labels[position])
+        return _read_series(self._title_of(position), series)
 
     def numbers(self, positions: Sequence[int]) -> np.ndarray | None:
         whole = list(positions) == list(range(self.shape[1]))
@@ -140,12 +144,22 @@ def as_frame(title: str, data: Any) -> AbstractFrame:
     except nw.exceptions.DuplicateError as error:
         raise ValueError(f"{title} repeats a column name: {' '.join(str(error).split())}") from None
     if isinstance(table, nw.Series):
-        return NarwhalsFrame(title, table.alias(str(table.name)).to_frame(), named=bool(table.name))
+        return SeriesFrame(title, table)
     if isinstance(table, nw.LazyFrame):
         table = table.collect()
     if isinstance(table, nw.DataFrame):
         return NarwhalsFrame(title, table)
     return ArrayFrame(title, _as_array(title, data))
+
+
+def _read_series(title: str, series: Any) -> Column:
+    import narwhals as nw
+
+    if series.dtype.is_numeric():
+        return Column.of(title, series.to_numpy())  # its gaps arrive as NaN
+    values = np.ma.masked_array(series.to_numpy(), series.is_null().to_numpy())
+    is_categorical = series.dtype in (nw.Categorical, nw.Enum)
+    return replace(Column.of(title, values), is_categorical=is_categorical)
 
 
 def _as_array(title: str, data: Any) -> np.ndarray:
