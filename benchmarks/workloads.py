@@ -97,20 +97,23 @@ WORKLOADS = {
     "logistic-l2": Workload(
         "Logistic, L2, 20,000 × 200",
         synthetic(20_000, 200, "logistic", "l2"),
-        peers=["sklearn", "sklearn.newton", "glmnet"],
+        peers=["sklearn"],
         others=["jaxreg.user_loss"],
+        slow=["sklearn.newton", "glmnet"],
         targets=[Beats(10), FIRST_CALL, Memory(2), Within(1.2, "jaxreg", of="jaxreg.user_loss")],
     ),
     "logistic-l1": Workload(
         "Logistic, L1, 20,000 × 200",
         synthetic(20_000, 200, "logistic", "l1"),
-        peers=["pybiglasso", "glmnet", "sklearn"],
+        peers=["pybiglasso", "glmnet"],
+        slow=["sklearn"],
         targets=[Beats(6), FIRST_CALL, Memory(2)],
     ),
     "poisson-l1": Workload(
         "Poisson, L1, 20,000 × 200",
         synthetic(20_000, 200, "poisson", "l1"),
-        peers=["glmnet", "sklearn"],
+        peers=["glmnet"],
+        slow=["sklearn"],
         targets=[Beats(3), Memory(2)],
     ),
     "mnist": Workload(
@@ -129,7 +132,8 @@ WORKLOADS = {
     "ridge-targets": Workload(
         "Ridge, 5,000 × 500, 1,000 targets",
         synthetic(5_000, 500, targets=[1_000]),
-        peers=["sklearn.leave_one_out", "himalaya"],
+        peers=["sklearn.leave_one_out"],
+        slow=["himalaya"],
         others=["numpy.tuned"],
         targets=[Beats(3)],
     ),
@@ -171,7 +175,7 @@ WORKLOADS = {
         targets=[Beats(1)],
     ),
     "grants": Workload(
-        "Grants: logistic, L1, 8,190 × 1,502 before encoding",
+        "Grants: logistic, L1, 8,190 × 1,833 once encoded",
         datasets.grants,
         peers=["glmnet", "pybiglasso"],
         slow=["sklearn"],
