@@ -48,6 +48,15 @@ def fit_scale(axis: Any, values: np.ndarray) -> None:
         axis.set_minor_formatter(LogFormatter(labelOnlyBase=True))
 
 
+def draw_training(ax: Axes, x: np.ndarray, errors: np.ndarray) -> None:
+    ax.plot(x, errors, ".-", color=COLORS["train"], markersize=4, label="training")
+
+
+def draw_validation(ax: Axes, x: np.ndarray, errors: np.ndarray, spread: np.ndarray) -> None:
+    color, label = COLORS["cv"], "validation ± s.e."
+    ax.errorbar(x, errors, spread, fmt=".-", color=color, markersize=4, elinewidth=0.5, label=label)
+
+
 def side_legend(ax: Axes, handles: Sequence[Any], names: Sequence[str], title: str = "") -> None:
     """A legend of the user's names, beside the axes. It keeps names that start with `_`."""
     ax.legend(

@@ -21,12 +21,17 @@ class Sides(NamedTuple):
     underfit: np.ndarray
 
 
+def usable_by_lam(fit: Sweep) -> np.ndarray:
+    """Positions of the converged λ, rising. One target's choice counts though another failed."""
+    order = np.argsort(fit.lams)
+    return order[fit.converged[order] | np.isin(order, fit.best_index)]
+
+
 def sides(fit: Sweep) -> Sides:
     """Divide the converged λ of a cross-validated sweep with one target."""
     assert fit.cv_score is not None
     assert fit.cv_se is not None
-    order = np.argsort(fit.lams)
-    order = order[fit.converged[order]]
+    order = usable_by_lam(fit)
     scores = np.nan_to_num(fit.cv_score[order], nan=-np.inf)
     margin = np.nan_to_num(fit.cv_se[order[scores.argmax()]])
     good = np.flatnonzero(scores >= scores.max() - margin)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import narwhals as nw
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 def frame(columns: Mapping[str, Any], backend: str) -> Any:
     check_choice("backend", backend, ("pandas", "polars", "pyarrow"))
-    return nw.from_dict(columns, backend=nw.Implementation(backend)).to_native()
+    return nw.from_dict(columns, backend=import_module(backend)).to_native()
 
 
 def long_frame(axes: Mapping[str, Any], values: Mapping[str, Any], backend: str) -> Any:

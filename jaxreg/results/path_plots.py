@@ -1,11 +1,13 @@
 """Pictures against λ: the errors and the coefficients."""
 
+from functools import partial
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from jaxreg.results import canvas
-from jaxreg.results.diagnosis import sides
+from jaxreg.results.diagnosis import sides, usable_by_lam
 from jaxreg.results.errors import as_error, error_bars, error_label, metric_label
 from jaxreg.results.report import number
 from jaxreg.results.sweep import Sweep
@@ -15,21 +17,19 @@ NAMED_LINES = 10  # matplotlib's cycle has ten colours
 
 def plot_errors(fit: Sweep, ax: Axes | None) -> Axes:
     ax = canvas.axes(ax)
-    order = _converged_by_lam(fit)
+    order = usable_by_lam(fit)
     lams, loss = fit.lams[order], fit.model.loss
     canvas.lam_axis(ax, lams)
-    held_out = {"color": canvas.COLORS["cv"], "label": "validation ± s.e.", "fmt": ".-"}
-    bars = {"elinewidth": 0.6, "markersize": 4, "ecolor": (canvas.COLORS["cv"], 0.5)}
     if fit.score_name and fit.cv_score is not None and fit.cv_se is not None:
-        ax.errorbar(lams, fit.cv_score[order], fit.cv_se[order], **held_out, **bars)
+        canvas.draw_validation(ax, lams, fit.cv_score[order], fit.cv_se[order])
         ax.set_ylabel(f"{canvas.literal(metric_label(fit.score_name))} (higher is better)")
     else:
         errors = as_error(fit.train_loss[order], loss)
-        ax.plot(lams, errors, ".-", markersize=3, color=canvas.COLORS["train"], label="training")
+        canvas.draw_training(ax, lams, errors)
         if fit.cv_loss is not None and fit.cv_se is not None:
             errors = as_error(fit.cv_loss[order], loss)
             spread = error_bars(fit.cv_loss[order], fit.cv_se[order], loss)
-            ax.errorbar(lams, errors, spread, **held_out, **bars)
+            canvas.draw_validation(ax, lams, errors, spread)
         canvas.fit_scale(ax.yaxis, errors)
         ax.set_ylabel(error_label(loss))
     if fit.cv_name:
@@ -42,7 +42,7 @@ def plot_errors(fit: Sweep, ax: Axes | None) -> Axes:
 def plot_targets(fit: Sweep, ax: Axes | None) -> Axes:
     """Every target's error over its bias-only error, so that their units do not matter."""
     ax = canvas.axes(ax)
-    order = _converged_by_lam(fit)
+    order = usable_by_lam(fit)
     canvas.lam_axis(ax, fit.lams[order])
     part, losses = ("train", fit.train_loss) if fit.cv_loss is None else ("cv", fit.cv_loss)
     loss, names = fit.model.loss, fit.model.target_labels
@@ -61,7 +61,7 @@ def plot_targets(fit: Sweep, ax: Axes | None) -> Axes:
 
 
 def plot_path(fit: Sweep, label: object, ax: Axes | None) -> Axes:
-    order = _converged_by_lam(fit)
+    order = usable_by_lam(fit)
     lams, coefs = fit.lams[order], fit.coefs[order]
     meaning = "standardised coefficient"
     if label is not None:
@@ -103,11 +103,6 @@ def plot_path(fit: Sweep, label: object, ax: Axes | None) -> Axes:
     return ax
 
 
-def _converged_by_lam(fit: Sweep) -> np.ndarray:
-    order = np.argsort(fit.lams)
-    return order[fit.converged[order]]
-
-
 def _draw_faintly(ax: Axes, lams: np.ndarray, columns: np.ndarray) -> None:
     """One collection, because thousands of separate lines take seconds to draw."""
     lines = [np.column_stack([lams, column]) for column in columns.T]
@@ -116,19 +111,19 @@ def _draw_faintly(ax: Axes, lams: np.ndarray, columns: np.ndarray) -> None:
 
 
 def _mark_choice(ax: Axes, fit: Sweep) -> None:
-    style = {"color": canvas.GUIDE, "linewidth": 1}
-    ax.axvline(fit.best_lam, linestyle="--", label=f"chosen λ = {number(fit.best_lam)}", **style)
+    guide = partial(ax.axvline, color=canvas.GUIDE, linewidth=1)
+    guide(fit.best_lam, linestyle="--", label=f"chosen λ = {number(fit.best_lam)}")
     if fit.cv_name and fit.lam_1se != fit.best_lam:
-        ax.axvline(fit.lam_1se, linestyle=":", label=f"one-s.e. λ = {number(fit.lam_1se)}", **style)
+        guide(fit.lam_1se, linestyle=":", label=f"one-s.e. λ = {number(fit.lam_1se)}")
 
 
 def _mark_sides(ax: Axes, fit: Sweep) -> None:
     overfit, good, underfit = (fit.lams[side] for side in sides(fit))
     ax.set_ymargin(0.1)
+    write = partial(ax.text, va="top", transform=ax.transAxes)
     if len(overfit):
         ax.axvspan(overfit[0], good[0], color=canvas.OVERFIT, alpha=0.1, linewidth=0)
-        ax.text(0.03, 0.98, "overfits", color="chocolate", va="top", transform=ax.transAxes)
+        write(0.03, 0.98, "overfits", color="chocolate")
     if len(underfit):
         ax.axvspan(good[-1], underfit[-1], color=canvas.UNDERFIT, alpha=0.12, linewidth=0)
-        corner = {"ha": "right", "va": "top", "transform": ax.transAxes}
-        ax.text(0.97, 0.98, "underfits", color=canvas.UNDERFIT, **corner)
+        write(0.97, 0.98, "underfits", color=canvas.UNDERFIT, ha="right")

@@ -69,8 +69,8 @@ def plot_comparison(comparison: Comparison, ax: Axes | None) -> Axes:
         if part == "cv" and not best.score_name:  # otherwise cv_se belongs to the score
             se = np.array([record["cv_se"] for record in records], dtype=float)
             label, spread = f"{label} ± s.e.", error_bars(values, se, loss)
-        style = {"fmt": marker, "color": canvas.COLORS[part], "label": label}
-        ax.errorbar(as_error(values, loss), positions + shift, xerr=spread, **style)
+        errors, color = as_error(values, loss), canvas.COLORS[part]
+        ax.errorbar(errors, positions + shift, xerr=spread, fmt=marker, color=color, label=label)
     baseline = as_error(np.mean(best.metrics["cv"]["loss"].baseline), loss)
     ax.axvline(baseline, color=canvas.GUIDE, linestyle=":", linewidth=1, label="bias only")
     for position, record in enumerate(records):
@@ -90,9 +90,8 @@ def plot_learning_curve(curve: LearningCurve, ax: Axes | None) -> Axes:
     train, held_out = as_error(np.stack([curve.train_loss, curve.cv_loss]), curve.loss)
     spread = error_bars(curve.cv_loss, curve.cv_se, curve.loss)
     baseline = as_error(curve.baseline_loss, curve.loss)
-    ax.plot(curve.sizes, train, "o-", color=canvas.COLORS["train"], label="training")
-    style = {"fmt": "o-", "color": canvas.COLORS["cv"], "elinewidth": 1}
-    ax.errorbar(curve.sizes, held_out, spread, label="validation ± s.e.", **style)
+    canvas.draw_training(ax, curve.sizes, train)
+    canvas.draw_validation(ax, curve.sizes, held_out, spread)
     ax.axhline(baseline, color=canvas.GUIDE, linestyle=":", linewidth=1, label="bias only")
     ax.set(xlabel=f"training rows, at {curve.lam_label}", ylabel=error_label(curve.loss))
     canvas.fit_scale(ax.yaxis, held_out)

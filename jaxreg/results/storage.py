@@ -24,6 +24,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
         "format": FORMAT,
         "version": VERSION,
         "features": model.features.to_dict(),
+        "has_classes": model.classes is not None,  # damage can hide an entry of the archive
         "target_names": model.target_names,
         **{name: getattr(model, name) for name in PLAIN_FIELDS},
     }
@@ -75,7 +76,7 @@ def _build(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
         features=Features.from_dict(header["features"]),
         theta=arrays["theta"].astype(np.float64),
         lam=arrays["lam"][()],
-        classes=arrays.get("classes"),
+        classes=arrays["classes"] if header["has_classes"] else None,
         target_names=header["target_names"] and tuple(header["target_names"]),
         **{name: header[name] for name in PLAIN_FIELDS},
     )

@@ -19,12 +19,14 @@ MAX_OUTPUTS = 6  # columns of coefficients that fit on a line
 
 
 def summarize_model(model: Model, limit: int | None) -> Report:
+    _check_limit(limit)
     lams = np.atleast_1d(model.lam)
     shown = ", ".join(map(number, lams[:limit])) + (", …" if limit and len(lams) > limit else "")
     return Report(_title(model), f"λ = {shown}", *_coefficients(model, None, limit))
 
 
 def summarize_sweep(fit: Sweep, limit: int | None) -> Report:
+    _check_limit(limit)
     if fit.model.many_targets:
         errors = _errors_by_target(fit, limit)
     else:
@@ -41,6 +43,11 @@ def describe_rows(fit: Sweep) -> str:
     uses = {"validation": "for validation", "test": "for the test", "dropped": "dropped for gaps"}
     counts = (f"{count:,} {uses.get(part, part)}" for part, count in fit.rows.items() if count)
     return f"Rows: {', '.join(counts)}."
+
+
+def _check_limit(limit: object) -> None:
+    if limit is not None and not (isinstance(limit, int) and limit >= 0):
+        raise ValueError(f"limit must be a number of rows, or None for all, not {limit!r}")
 
 
 def _title(model: Model) -> str:
@@ -115,7 +122,7 @@ def _errors_by_target(fit: Sweep, limit: int | None) -> list[str | Table]:
     names = fit.model.target_labels
     rows = list(zip(names, *columns.values(), strict=True))[:limit]
     notes = [f"The first {len(rows)} of {len(names):,} targets."] if len(rows) < len(names) else []
-    if on_edge := np.count_nonzero(fit.on_edge):
+    if on_edge := int(np.sum(fit.on_edge)):
         notes.append(f"For {counted(on_edge, 'target')} the chosen λ is an end of the grid.")
     return [Table(["target", *columns], rows), " ".join(notes)]
 

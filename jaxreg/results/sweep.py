@@ -91,12 +91,12 @@ class Sweep(AbstractResult):
 
     @property
     def degrees_of_freedom(self) -> np.ndarray | None:
-        """The effective degrees of freedom at each λ. None unless the penalty is L2."""
+        """The effective degrees of freedom at each λ. None without `inference=True`."""
         return self._inferred[0]
 
     @property
     def standard_errors(self) -> np.ndarray | None:
-        """The standard errors of `model.theta`. None unless the penalty is L2."""
+        """The standard errors of `model.theta`. None without `inference=True`."""
         return self._inferred[1]
 
     @cached_property
