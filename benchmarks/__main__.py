@@ -13,7 +13,7 @@ def main() -> None:
         "python -m benchmarks", description=__doc__, epilog=f"workloads: {', '.join(WORKLOADS)}"
     )
     parser.add_argument("workloads", nargs="*", default=["*"], help="names, or patterns: 'small-*'")
-    parser.add_argument("--only", metavar="CONTESTANT", help="a name, or a pattern: 'jaxreg*'")
+    parser.add_argument("--only", metavar="CONTESTANT", help="a name or pattern: '*jaxreg*'")
     parser.add_argument("--all", action="store_true", help="include the peers that are far behind")
     parser.add_argument("--limit", type=int, default=60, help="seconds for one call (default 60)")
     parser.add_argument("--no-docs", action="store_true", help="leave the page as it is")
@@ -26,7 +26,7 @@ def main() -> None:
         if not names:
             parser.error(f"no workload that can run here matches {pattern!r}")
         for name in names:
-            everyone = WORKLOADS[name].contestants(slow=arguments.all or bool(arguments.only))
+            everyone = WORKLOADS[name].contestants(slow=arguments.all)
             if chosen := matching(everyone, arguments.only or "*"):
                 runs[name] = chosen
     if not runs:

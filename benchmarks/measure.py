@@ -60,7 +60,8 @@ def _figures(workload: str, contestant: str, limit: int) -> dict:
     memory = _peak_bytes() - before
 
     warm = []
-    while sum(warm) < WARM_SECONDS and (first < SLOW or module in COMPILERS):
+    compiles = any(name in contestant for name in COMPILERS)
+    while sum(warm) < WARM_SECONDS and (first < SLOW or compiles):
         warm.append(_timed(call, limit)[0])
     figures = {"first": first, "warm": statistics.median(warm or [first]), "calls": 1 + len(warm)}
     if fits is None:  # a whole command leaves neither coefficients nor a process to look at

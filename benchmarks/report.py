@@ -25,10 +25,7 @@ def section(name: str) -> str:
     results["ours"] = results.get(workload.ours, {})
     results["peers"] = [results.get(who, {}) for who in (*workload.peers, *workload.slow)]
     verdicts = [target.judge(results) for target in workload.targets]
-    targets = _table(
-        ["Target", "Reached", "Verdict"],
-        [[aim, "" if "nan" in reached else reached, met] for aim, reached, met in verdicts],
-    )
+    targets = _table(["Target", "Reached", "Verdict"], verdicts)
     return f"### {workload.title} (`{name}`)\n\n{figures}\n{targets}\n"
 
 

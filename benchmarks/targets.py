@@ -22,10 +22,10 @@ def _name(contestant: str | None) -> str:
     return f"`{contestant}`" if contestant else "the best peer"
 
 
-def _verdict(reached: float, met: bool, bounded: bool = False) -> str:
-    if isnan(reached) or (bounded and not met):
-        return "not measured"
-    return "met" if met else "**missed**"
+def _outcome(value: float, text: str, met: bool, bounded: bool = False) -> tuple[str, str]:
+    if isnan(value):
+        return "", "not measured"
+    return text, "met" if met else "undecided" if bounded else "**missed**"
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Beats:
         margin = "no worse than" if self.times == 1 else f"{self.times:g}× as fast as"
         aim = f"{FIGURES[self.figure]}: {margin} {_name(self.rival)}"
         reached = f"{'over ' * bounded}{ratio:.3g}×"
-        return aim, reached, _verdict(ratio, ratio >= self.times, bounded)
+        return aim, *_outcome(ratio, reached, ratio >= self.times, bounded)
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Within:
         ratio = results.get(self.of, {}).get("warm", nan) / theirs
         who = "" if self.of == "ours" else f"{_name(self.of)} "
         aim = f"Warm: {who}within {self.times:g}× of {_name(self.rival)}"
-        return aim, f"{ratio:.3g}×", _verdict(ratio, ratio <= self.times, bounded)
+        return aim, *_outcome(ratio, f"{ratio:.3g}×", ratio <= self.times, bounded)
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Seconds:
     def judge(self, results):
         seconds = results["ours"].get(self.figure, nan)
         aim = f"{FIGURES[self.figure]}: at most {self.limit:g} s"
-        return aim, f"{seconds:.3g} s", _verdict(seconds, seconds <= self.limit)
+        return aim, *_outcome(seconds, f"{seconds:.3g} s", seconds <= self.limit)
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Memory:
         allowed = self.share_of_X * results["ours"].get("X", nan) + RUNTIME
         aim = f"Memory: at most {self.share_of_X:g}·X + {RUNTIME / 1e6:.0f} MB"
         reached = f"{used / 1e6:,.0f} of {allowed / 1e6:,.0f} MB"
-        return aim, reached, _verdict(used, used <= allowed)
+        return aim, *_outcome(used, reached, used <= allowed)
 
 
 Target = Beats | Within | Seconds | Memory

@@ -2,9 +2,9 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
 import pytest
@@ -27,17 +27,15 @@ def run_examples(page: Path) -> None:
         else:
             for line in code.replace("\\\n", " ").splitlines():
                 if line.startswith("jaxreg "):
-                    subprocess.run(line, shell=True, check=True)
+                    subprocess.run(
+                        f"{shlex.quote(sys.executable)} -m {line}", shell=True, check=True
+                    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path):
     # A process for each page, since examples switch float64 on for good.
-    environment = os.environ | {
-        "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]]),
-        "MPLBACKEND": "agg",
-        "XDG_CACHE_HOME": str(tmp_path / "cache"),
-    }
+    environment = os.environ | {"MPLBACKEND": "agg", "XDG_CACHE_HOME": str(tmp_path / "cache")}
     subprocess.run(
         [sys.executable, "-W", "error", __file__, page], cwd=tmp_path, env=environment, check=True
     )
