@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-PACKAGES = ["jaxreg", "jax", "numpy", "scikit-learn", "himalaya", "pybiglasso", "skglm"]
+PACKAGES = ["jax", "numpy", "scikit-learn", "himalaya", "pybiglasso", "skglm"]
 
 
 def gpu() -> str:
