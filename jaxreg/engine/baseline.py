@@ -13,7 +13,7 @@ from jaxreg.engine import rowwise, sizes
 from jaxreg.engine.problem import Path, Problem
 from jaxreg.objective.arrays import Array
 from jaxreg.objective.losses import AbstractLoss
-from jaxreg.solvers.bias import best_bias, eta_unit
+from jaxreg.solvers.bias import fit_baseline
 from jaxreg.solvers.certificate import gradient_scale
 
 
@@ -62,7 +62,7 @@ def _from_rows(problem: Problem, fold: int) -> tuple[np.ndarray, ...]:
     rows = np.arange(sizes.padded(m, 4)) % m
     y, offset = rowwise.rows_last(problem.y, rows), rowwise.rows_last(problem.offset, rows)
     shares = sizes.pad(problem.shares(fold), rows.shape)
-    fitted = _fit(problem.loss, y, offset, shares, problem.intercept, outputs=problem.outputs)
+    fitted = _fit(problem.loss, y, offset, shares, problem.intercept, problem.outputs)
     bias, loss, slopes, *rest = map(np.asarray, fitted)
     if not np.isfinite(loss).all():
         raise ValueError(
@@ -73,18 +73,4 @@ def _from_rows(problem: Problem, fold: int) -> tuple[np.ndarray, ...]:
     return bias, loss, gradient, *rest
 
 
-@partial(jax.jit, static_argnames="outputs")
-def _fit(
-    loss: AbstractLoss, y: Array, offset: Array, shares: Array, intercept: Array, *, outputs: int
-) -> tuple[Array, ...]:
-    def one(y: Array, offset: Array) -> tuple[Array, ...]:
-        bias = jnp.where(intercept, best_bias(loss, y, offset, shares, outputs), 0)
-        eta = jnp.where(shares > 0, bias[:, None] + offset, 0)
-        slopes, unit = loss.slopes(eta, y), eta_unit(loss, y - offset, shares)
-        curvature = (shares * jnp.trace(loss.curvatures(eta, y))).sum() / outputs
-        # Where the bias alone fits perfectly the slopes are rounding, and no scale to judge by.
-        rounding = 1e-3 * curvature * unit + 1e-5 * curvature * abs(bias).max()
-        slope = jnp.maximum((shares * slopes**2).sum() ** 0.5, rounding)
-        return bias, mean_loss(loss, eta, y, shares), shares * slopes, slope, curvature, unit
-
-    return jax.vmap(one)(y, offset)
+_fit = jax.jit(jax.vmap(fit_baseline, (None, 0, 0, None, None, None)), static_argnums=5)

@@ -6,11 +6,10 @@ import jax
 import numpy as np
 
 from jaxreg.design.rows import View
-from jaxreg.engine import sizes
 from jaxreg.engine.passes import Passes
 from jaxreg.objective.losses import Squared
 from jaxreg.solvers import newton
-from jaxreg.solvers.metric import Metric, metric_of
+from jaxreg.solvers.metric import MAX_COUPLED, Metric, metric_of
 from jaxreg.solvers.newton import Lane, State
 
 EPS = {True: float(np.finfo(np.float32).eps), False: float(np.finfo(np.float64).eps)}
@@ -31,7 +30,7 @@ class Driver:
         self.passes, self.problem, self.tol = passes, problem, problem.tol
         self.reg = jax.device_put(problem.reg.padded(passes.size))
         k, n, m = problem.outputs, passes.size, len(problem.folds[0])
-        self.coupled = k * n <= sizes.MAX_COUPLED or not problem.reg.selects
+        self.coupled = k * n <= MAX_COUPLED or not problem.reg.selects
         self.exact = k == 1 or self.coupled  # whether a lane can have its true Hessian
         # Float32 passes take half the time, and float64 certifies whatever they reach.
         self.coarse = m * n * lanes > 2e7

@@ -6,6 +6,7 @@ shared Hessian cannot finish gets its own.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -87,10 +88,8 @@ class _Table:
     def path(self, position: int) -> Path:
         problem, theta = self.problem, self.points[position, :, None, 0]
         coefs, bias = theta[..., 1 : 1 + problem.n], theta[..., 0]
-        if problem.loss.link == "softmax" and problem.reg.ridge:
-            coefs = coefs - coefs.mean(axis=2, keepdims=True) * (
-                problem.reg.factors * self.lams[:, None, None, None] == 0
-            )
+        if problem.loss.link == "softmax":
+            coefs = replace(problem.reg, strength=self.lams[:, None, None, None]).centred(coefs)
         coefs, intercepts = self.scalings[position].to_user(coefs, bias)
         if problem.loss.link == "softmax":
             intercepts = intercepts - intercepts.mean(axis=2, keepdims=True)

@@ -102,9 +102,9 @@ class Decomposition:
             if self.problem.n <= 2000:
                 for i in np.flatnonzero(~settled):
                     theta[i], settled[i] = self._solve_alone(ridges[i]), True
-            # What was cut off as rounding may be real, which matters once λ is as small.
-            cut = 1e6 * (self._rounding * self.scaling.spread) ** 2 * self.problem.n
-            settled &= self._truncated.clear | (ridges[:, None] * self.factors >= 1e3 * cut).all(1)
+            penalties = ridges[:, None] * self.factors
+            drowned = spectral.drowns(penalties, self.scaling.spread, self._rounding)
+            settled &= self._truncated.clear | drowned
         theta *= self.scaling.alive
         return theta, settled
 

@@ -4,7 +4,6 @@ import numpy as np
 
 CHUNK = 2**21  # numbers in a chunk of rows, or in a block of predictions
 MAX_GRAM = 12_000  # the order of the largest dense matrix that is ever factorised
-MAX_COUPLED = 640  # coefficients up to which softmax gets its exact Hessian
 THREADED = 200_000  # numbers of work from which threads pay for themselves
 
 

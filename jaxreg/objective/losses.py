@@ -27,6 +27,7 @@ class AbstractLoss:
     # The variance of y over the model's variance function: known, "estimated", or None where
     # the loss is no likelihood.
     dispersion: float | str | None = None
+    most_curvature: ClassVar[float | None] = None  # in η, from which a safe learning rate follows
 
     def value(self, eta: Array, y: Array) -> Array:
         """The loss of each row, for one output."""
@@ -61,6 +62,7 @@ class Squared(AbstractLoss):
 
     name = "squared"
     quadratic = True
+    most_curvature = 1.0
     dispersion = "estimated"
 
     def rows(self, eta: Array, y: Array) -> Array:
@@ -74,6 +76,7 @@ class Logistic(AbstractLoss):
 
     name = "logistic"
     link = "logit"
+    most_curvature = 0.25
     classifies = True
     dispersion = 1.0
 
@@ -92,6 +95,7 @@ class Softmax(AbstractLoss):
 
     name = "logistic"
     link = "softmax"
+    most_curvature = 0.5
     classifies = True
     dispersion = 1.0
 
@@ -152,6 +156,7 @@ class Huber(AbstractLoss):
     """Half the squared error up to `delta`, in the units of y, and a straight line beyond it."""
 
     delta: float = 1.0
+    most_curvature = 1.0
 
     def __post_init__(self) -> None:
         if isinstance(self.delta, int | float | np.number) and not 0 < self.delta < np.inf:

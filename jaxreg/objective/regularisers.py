@@ -64,7 +64,11 @@ class Regulariser:
     def at(self, strength: Array, scale: Array, alive: Array) -> Self:
         """For one fit, whose coefficients are the user's times `scale`; the rest stay put."""
         xp = namespace(scale, alive, self.lower)
-        lower, upper = self.lower * scale, self.upper * scale
+        # An infinite bound stays out of the product, where it would spoil the derivative.
+        lower, upper = (
+            xp.where(xp.isinf(bound), bound, xp.where(xp.isinf(bound), 0, bound) * scale)
+            for bound in (self.lower, self.upper)
+        )
         rest = xp.clip(0, lower, upper)
         lower, upper = xp.where(alive, lower, rest), xp.where(alive, upper, rest)
         return replace(self, strength=strength, lower=lower, upper=upper)
@@ -90,6 +94,12 @@ class Regulariser:
 
     def clip(self, theta: Array) -> Array:
         return namespace(theta, self.lower).clip(theta, self.lower, self.upper)
+
+    def centred(self, theta: Array) -> Array:
+        """For softmax: remove the shift common to all classes wherever nothing else fixes it."""
+        loose = (self.strength * self.factors == 0) | self.ridge
+        loose &= (self.lower == -np.inf) & (self.upper == np.inf)
+        return theta - loose * theta.mean(axis=-2, keepdims=True)
 
     def feasible(self, theta: Array, slope: Array) -> Array:
         """Drop the slopes that push against a bound."""

@@ -51,11 +51,11 @@ class Options:
 
     def __post_init__(self) -> None:
         check_choice("select", self.select, ("min", "1se"))
-        _check_whole("n_lams", self.n_lams, 1, MAX_LAMS)
-        _check_whole("degree", self.degree, 1)
-        _check_whole("seed", self.seed, 0)
+        check_whole("n_lams", self.n_lams, 1, MAX_LAMS)
+        check_whole("degree", self.degree, 1)
+        check_whole("seed", self.seed, 0)
         if self.components is not None:
-            _check_whole("components", self.components, 1)
+            check_whole("components", self.components, 1)
             for name in ("penalty_factors", "bounds"):
                 if getattr(self, name) is not None:
                     raise ValueError(
@@ -72,7 +72,7 @@ class Options:
             object.__setattr__(self, "lams", _checked_lams(self.lams))
 
 
-def _check_whole(name: str, value: Any, least: int, most: float = np.inf) -> None:
+def check_whole(name: str, value: Any, least: int, most: float = np.inf) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or not least <= value <= most:
         limit = f"of at least {least}" if most == np.inf else f"from {least} to {most:,}"
         raise ValueError(f"{name} must be a whole number {limit}, not {value!r}")

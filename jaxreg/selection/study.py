@@ -16,6 +16,7 @@ from jaxreg.engine.problem import Path, Problem
 from jaxreg.engine.ridge import Decomposition
 from jaxreg.objective.losses import Softmax, as_loss
 from jaxreg.objective.penalties import GroupLasso, as_penalty, regulariser
+from jaxreg.objective.regularisers import Regulariser
 from jaxreg.results.model import Model
 from jaxreg.selection.options import Options
 from jaxreg.selection.scores import Scorer
@@ -51,15 +52,12 @@ class Study:
         n = matrix.shape[1]
         if (options.components or 0) > n:
             raise ValueError(f"components is {options.components}, but there are {n} features")
-        penalty = self.penalty
-        if isinstance(penalty, GroupLasso) and penalty.groups is None and not options.components:
-            penalty = replace(penalty, groups=self.features.sources)
-        size = options.components or n
-        self._reg = regulariser(penalty, size, options.penalty_factors, options.bounds)
+        self._size = options.components or n
+        self._reg = self.bound_penalty(options.penalty_factors)
         if options.inference and (not self._reg.ridge or options.components):
             raise ValueError("inference needs the L2 penalty, without bounds or components")
 
-        y = data.y[:, None] if penalty.joint else data.y[..., None]
+        y = data.y[:, None] if self.penalty.joint else data.y[..., None]
         offset = 0.0 if data.offset is None else data.offset
         offset = np.broadcast_to(offset, data.y.shape).reshape(y.shape)
         pairs = split.folds if split.single else [(split.path, np.zeros(0, int)), *split.folds]
@@ -91,8 +89,18 @@ class Study:
         for fold, path in enumerate(self.plan.fit(lams)):
             yield Fit(self.plan.problem, fold, path)
         for fold in range(1, len(problem.folds) if self._separate else 0):
-            own = self.own_problem(fold)[0]
+            own = self.fold_problem(fold)[0]
             yield Fit(own, 0, next(Plan(own).fit(lams)))
+
+    def fold_problem(self, fold: int) -> tuple[Problem, int]:
+        """The problem that holds this fold, and the fold's position in it."""
+        return (self._own_problem(fold)[0], 0) if self._separate else (self.problem, fold)
+
+    def bound_penalty(self, factors: Any) -> Regulariser:
+        penalty, options = self.penalty, self.options
+        if isinstance(penalty, GroupLasso) and penalty.groups is None and not options.components:
+            penalty = replace(penalty, groups=self.features.sources)
+        return regulariser(penalty, self._size, factors, options.bounds)
 
     def in_features(self, path: Path) -> Path:
         """The final fit's path on the features, where it was fitted on their components."""
@@ -138,7 +146,7 @@ class Study:
             offset_name=self.data.offset_name,
         )
 
-    def own_problem(self, fold: int) -> tuple[Problem, Projection | None]:
+    def _own_problem(self, fold: int) -> tuple[Problem, Projection | None]:
         """One fold alone, with gaps filled and components taken from its training rows only."""
         problem, table, index = self.problem, self.data.table, fold
         if table.has_gaps:
@@ -157,7 +165,7 @@ class Study:
 
     @cached_property
     def _final(self) -> tuple[Problem, Projection | None]:
-        return self.own_problem(0)
+        return self._own_problem(0)
 
     @cached_property
     def _design(self) -> Problem:

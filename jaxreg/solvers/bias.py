@@ -1,5 +1,7 @@
 """The bias-only model, which every path leaves from and every certificate is measured against."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 
@@ -9,8 +11,33 @@ from jaxreg.objective.links import predictor_of
 from jaxreg.objective.losses import AbstractLoss
 
 
-def best_bias(loss: AbstractLoss, y: Array, offset: Array, weights: Array, outputs: int) -> Array:
-    """The (outputs,) bias that minimises J₀, for weights that sum to 1."""
+class Baseline(NamedTuple):
+    bias: Array  # (outputs,)
+    loss: Array
+    slopes: Array  # (outputs, rows), times the rows' weights
+    slope: Array  # their root mean square
+    curvature: Array  # the rows' mean
+    unit: Array  # of η
+
+
+def fit_baseline(
+    loss: AbstractLoss, y: Array, offset: Array, shares: Array, intercept: Array, outputs: int
+) -> Baseline:
+    """For weights that sum to 1. Without an intercept the bias is 0."""
+    unit = _eta_unit(loss, y - offset, shares)
+    bias = jnp.where(intercept, _best_bias(loss, y, offset, shares, outputs, unit), 0)
+    eta = jnp.where(shares > 0, bias[:, None] + offset, 0)
+    slopes = loss.slopes(eta, y)
+    curvature = (shares * jnp.trace(loss.curvatures(eta, y))).sum() / outputs
+    # Where the bias alone fits perfectly the slopes are rounding, and no scale to judge by.
+    rounding = curvature * (1e-3 * (loss.link != "identity") + 1e-5 * abs(bias).max())
+    slope = jnp.maximum((shares * slopes**2).sum() ** 0.5, rounding)
+    return Baseline(bias, mean_loss(loss, eta, y, shares), shares * slopes, slope, curvature, unit)
+
+
+def _best_bias(
+    loss: AbstractLoss, y: Array, offset: Array, weights: Array, outputs: int, unit: Array
+) -> Array:
     if loss.link == "softmax":
         shares = dot((jnp.arange(outputs)[:, None] == y).astype(y.dtype), weights)
         return predictor_of(shares, loss.link)
@@ -30,12 +57,12 @@ def best_bias(loss: AbstractLoss, y: Array, offset: Array, weights: Array, outpu
 
     # Newton's method inside a bracket. The start is already exact for a likelihood with no offset.
     bias = predictor_of(dot(y, weights), loss.link) - dot(offset, weights)
-    unit, edge = eta_unit(loss, y - offset, weights), jnp.full_like(bias, jnp.inf)
+    edge = jnp.full_like(bias, jnp.inf)
     start = (bias, -edge, edge, unit, True, 0)
     return jax.lax.while_loop(lambda state: state[4] & (state[5] < 60), step, start)[0]
 
 
-def eta_unit(loss: AbstractLoss, y: Array, weights: Array) -> Array:
+def _eta_unit(loss: AbstractLoss, y: Array, weights: Array) -> Array:
     """sd(y) where η is in the units of y, else 1."""
     if loss.link != "identity":
         return jnp.ones((), y.dtype)

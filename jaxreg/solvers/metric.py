@@ -12,6 +12,8 @@ from jaxreg.objective.regularisers import Entrywise, Regulariser
 from jaxreg.solvers.linear import cholesky
 from jaxreg.solvers.proximal import times
 
+MAX_COUPLED = 640  # coefficients up to which a sweep gives softmax its exact Hessian
+
 
 class Metric(NamedTuple):
     """With c outputs coupled (all, or 1 where each output gets the same matrix) and p = c·n."""

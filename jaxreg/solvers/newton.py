@@ -69,7 +69,7 @@ def absorb(
 ) -> State:
     """Accept the trial point or shorten the step. `loss` is −inf where it was not computed."""
     reg, trial = lane.bind(reg), state.trial
-    point = jnp.stack([trial, gradient, _residual(lane, reg, trial, gradient)])
+    point = jnp.stack([trial, gradient, residual(lane, reg, trial, gradient)])
     optimality = violation(point[2], lane.spread, lane.gradient_scale)
     objective = loss + reg.value(trial[:, 1:])
 
@@ -115,8 +115,12 @@ def propose(
     own: Array,
     *,
     serial: bool,
+    polish: bool = False,
 ) -> State:
-    """The next trial point, and whether the lane is done. `own`: the Hessian is at this point."""
+    """The next trial point, and whether the lane is done.
+
+    `own` says that the Hessian is this point's. With `polish`, the last step is exact.
+    """
     state = _where(own, forget(state), state)
     reg, (theta, gradient, _) = lane.bind(reg), state.mixed
     rows = len(theta) * (theta.shape[1] - 1) // metric.lever.shape[1]
@@ -125,11 +129,11 @@ def propose(
     slope = gradient[:, 1:] - dot(bias_slope, metric.lever).reshape(len(theta), -1)
 
     if reg.smooth:
-        residual = reg.residual(theta[:, 1:], slope, lane.spread[1:] ** 2)
-        step = metric.solve(residual, state.length, lane.strength)
+        slope = reg.residual(theta[:, 1:], slope, lane.spread[1:] ** 2)
+        step = metric.solve(slope, state.length, lane.strength)
         coefs, settled = reg.clip(theta[:, 1:] - step), jnp.array(True)
     else:
-        coefs, settled = _kinked_step(state, lane, reg, metric, slope, tol, serial=serial)
+        coefs, settled = _kinked_step(state, lane, reg, metric, slope, tol, serial, polish)
 
     move = coefs - theta[:, 1:]
     free_move = -state.length * dot(bias_slope, metric.bias_inverse)
@@ -150,8 +154,7 @@ def curvature_floor(lane: Lane, optimality: Array) -> Array:
 
     It vanishes with the residual, so the last steps are still Newton's.
     """
-    residual = namespace(optimality).minimum(optimality, 1) * lane.gradient_scale
-    return 0.02 * residual / lane.unit
+    return 0.02 * namespace(optimality).minimum(optimality, 1) * lane.gradient_scale / lane.unit
 
 
 def runs_away(state: State, unpenalised: Array) -> Array:
@@ -179,8 +182,8 @@ def _kinked_step(
     metric: Metric,
     slope: Array,
     tol: Array,
-    *,
     serial: bool,
+    polish: bool,
 ) -> tuple[Array, Array]:
     """Minimise the quadratic model plus the penalty, no better than the model deserves."""
     theta, length = state.mixed[0, :, 1:], state.length
@@ -189,15 +192,19 @@ def _kinked_step(
     reg = replace(reg, strength=reg.strength * length)
     spread, scale = lane.spread[1:], lane.gradient_scale * length
     now = violation(reg.residual(inside, slope, spread**2), spread, scale)
-    aim = jnp.where(state.done, jnp.inf, jnp.maximum(jnp.minimum(now, 1) / 200, tol / 4))
+    aim = jnp.maximum(jnp.minimum(now, 1) / 200, tol / 4)
+    finishing = (state.optimality <= tol) & ~state.done
+    if polish:
+        aim = jnp.where(finishing, jnp.minimum(aim, jnp.finfo(aim.dtype).eps ** 0.8), aim)
+    aim = jnp.where(state.done, jnp.inf, aim)
     # Only a lane that is about to finish needs a bound on its step.
-    variance = jnp.where((state.optimality <= tol) & ~state.done, lane.unit**2, jnp.inf)
+    variance = jnp.where(finishing, lane.unit**2, jnp.inf)
     goal = Goal(spread, aim * scale, variance * metric.curvature)
     coefs, _, settled = minimise(metric.gram, reg, inside, slope, goal, serial=serial)
     return coefs, settled
 
 
-def _residual(lane: Lane, reg: Regulariser, theta: Array, gradient: Array) -> Array:
+def residual(lane: Lane, reg: Regulariser, theta: Array, gradient: Array) -> Array:
     rest = reg.residual(theta[:, 1:], gradient[:, 1:], lane.spread[1:] ** 2)
     return jnp.column_stack([gradient[:, 0] * lane.spread[0], rest])
 

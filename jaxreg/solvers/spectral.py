@@ -88,6 +88,11 @@ def truncate(root: Array, y: Array, rounding: Array) -> Truncated:
     return Truncated(root, kept * dot(left.T, y), null * involved / lengths, clear)
 
 
+def drowns(penalty: Array, spread: Array, rounding: Array) -> Array:
+    """Whether a diagonal penalty (…, n) outweighs anything that `truncate` could have cut off."""
+    return (penalty >= 1e9 * len(spread) * (rounding * spread) ** 2).all(axis=-1)
+
+
 def of_root(truncated: Truncated, factors: Array) -> Spectrum:
     """Twice the digits of `of_gram`, and features may be free. Its shapes depend on the rank."""
     xp, free = namespace(truncated.root), factors == 0

@@ -1,0 +1,159 @@
+"""One λ for each group of features, by descending the cross-validation loss."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from jaxreg.design.moments import Moments
+from jaxreg.design.rows import mean_loss
+from jaxreg.engine.baseline import baseline
+from jaxreg.engine.job import Job
+from jaxreg.functional.inputs import Inputs
+from jaxreg.functional.solve import solve_inputs
+from jaxreg.objective.arrays import Array, dot
+from jaxreg.results.model import Model
+from jaxreg.selection.options import Options, check_whole
+from jaxreg.selection.study import Study
+from jaxreg.selection.sweep import run
+from jaxreg.solvers.linear import solve_positive
+
+REACH = 14.0  # how far log λ may move from the best single λ
+# Rprop reads only signs, so it crosses the plateaus where a group is all but out or all but free.
+OPTIMIZER = optax.rprop(0.5, eta_plus=1.3, max_step_size=1.5, min_step_size=1e-3)
+
+
+def tune(X: Any, y: Any, *, feature_groups: Any, steps: int = 40, **options: Any) -> Model:
+    """Find one λ per group of features, where a grid would need 100ᵍ fits.
+
+    `feature_groups` has one label per feature. The search leaves from the best single λ and takes
+    at most `steps` steps down the cross-validation loss. The other options are `sweep`'s. The
+    model's `lam` has one value per group, in the labels' sorted order.
+    """
+    settings = Options.given({"n_lams": 30} | options)
+    check_whole("steps", steps, 1)
+    for name in ("score", "components"):
+        if getattr(settings, name) is not None:
+            raise ValueError(f"tune cannot be combined with {name}")
+    if settings.select != "min":
+        raise ValueError('tune minimises the held-out loss, so select must be "min"')
+    job = Job(settings.device, settings.progress)
+    with job.running(), np.errstate(all="ignore"):
+        study = Study(X, y, settings, job)
+        groups = _group_numbers(study, feature_groups)
+        start = np.full(groups.max() + 1, np.log(max(np.max(run(study).best_lam), 1e-12)))
+        lams = np.exp(_descend(_held_out_loss(study, groups), start, steps, job))
+        given = 1.0 if settings.penalty_factors is None else np.asarray(settings.penalty_factors)
+        final = replace(settings, lams=1.0, penalty_factors=given * lams[groups])
+        return replace(run(Study(X, y, final, job)).model, lam=lams)
+
+
+def _group_numbers(study: Study, feature_groups: Any) -> np.ndarray:
+    labels, problem = np.asarray(feature_groups), study.problem
+    if labels.shape != (problem.n,):
+        raise ValueError(
+            f"feature_groups must have one label for each of the {problem.n} features, "
+            f"not shape {labels.shape}"
+        )
+    if not study.split.folds or study.split.by_row:
+        raise ValueError('tune needs folds or a cross-validation set, not cv=None or "loo"')
+    if problem.targets > 1:
+        raise ValueError("tune takes one target at a time")
+    groups = np.unique(labels, return_inverse=True)[1]
+    study.bound_penalty(1.0 + groups)  # refuses a penalty that cannot vary between these groups
+    return groups
+
+
+def _held_out_loss(study: Study, groups: np.ndarray) -> Callable[[Array], tuple[Array, Array]]:
+    """A function from log λ to the cross-validation loss and its gradient."""
+    parts, weights, shared = [], [], cache(lambda: jnp.asarray(study.problem.X, float))
+    for index, rows in enumerate(study.problem.held_out):
+        if not len(rows):
+            continue
+        problem, fold = study.fold_problem(index)
+        cells, reg = problem.cells, problem.reg
+        weights.append(problem.weights[rows].sum())
+        if study.plan.is_ridge and cells.has_gram:
+            base, scaling = baseline(problem, fold), cells.scaling(fold)
+            system = cells.gram(fold), -base.gradient[0, 0, 1:], reg.factors / cells.weights[fold]
+            data = system, scaling, base.bias, cells.held_out(fold)
+            parts.append(partial(_by_moments, jax.device_put(data), groups))
+        else:
+            inputs = Inputs(
+                X=shared() if problem is study.problem else problem.X,
+                y=problem.y.transpose(1, 2, 0),
+                offset=problem.offset.transpose(1, 2, 0),
+                weights=problem.shares(fold) * cells.weights[fold],
+                lam=np.ones(1),
+                loss=problem.loss,
+                reg=reg,
+                outputs=problem.outputs,
+                many_targets=problem.y.shape[2] > 1,
+                intercept=problem.intercept,
+                standardize=problem.standardize,
+                lasso=study.penalty.name == "l1",
+            )
+            shares = np.bincount(rows, problem.weights[rows], len(problem.y)) / weights[-1]
+            serial = problem.job.serial
+            parts.append(partial(_by_solving, inputs, shares, problem.tol, groups, serial=serial))
+
+    def evaluate(logs: Array) -> tuple[Array, Array]:
+        values, gradients = zip(*(part(logs) for part in parts), strict=True)
+        return np.average(values, weights=weights), np.average(gradients, 0, weights)
+
+    return evaluate
+
+
+@jax.jit
+@partial(jax.value_and_grad, argnums=2)
+def _by_moments(data: tuple[Any, Any, Array, Moments], groups: Array, logs: Array) -> Array:
+    (gram, yx, factors), scaling, bias, held_out = data
+    system = gram + jnp.diag(factors * jnp.exp(logs)[groups])
+    theta = jax.lax.custom_linear_solve(
+        partial(dot, system), yx, lambda _, right: solve_positive(system, right), symmetric=True
+    )
+    return (
+        held_out.squared_error(*scaling.to_user(theta[None], bias[0]))[0][0] / held_out.weight / 2
+    )
+
+
+@partial(jax.jit, static_argnames="serial")
+@partial(jax.value_and_grad, argnums=4)
+def _by_solving(
+    inputs: Inputs, shares: Array, tol: Array, groups: Array, logs: Array, *, serial: bool
+) -> Array:
+    reg = replace(inputs.reg, factors=inputs.reg.factors * jnp.exp(logs)[groups])
+    solution = solve_inputs(replace(inputs, reg=reg), tol, serial=serial)
+    theta = solution.theta.reshape(len(solution.theta), -1).T
+    eta = theta[:, :1] + dot(theta[:, 1:], inputs.X.T) + inputs.offset[0]
+    loss = mean_loss(inputs.loss, eta, inputs.y[0], shares)
+    return jnp.where(solution.converged.all(), loss, jnp.nan)
+
+
+def _descend(
+    evaluate: Callable[[Array], tuple[Array, Array]], start: np.ndarray, steps: int, job: Job
+) -> np.ndarray:
+    """The best point met, so that the result is never worse than the start."""
+    logs, best, lowest, memory = start, start, np.inf, OPTIMIZER.init(start)
+    job.expect(steps)
+    for _ in range(steps):
+        job.advance(1)
+        value, gradient = evaluate(logs)
+        if not np.isfinite(value + gradient.sum()):  # some fold did not converge there
+            logs = (logs + best) / 2
+            continue
+        if value < lowest:
+            best, lowest = logs, value
+        if abs(gradient).max() <= 1e-7 * abs(value):
+            break
+        update, memory = _update(gradient, memory)
+        logs = np.clip(logs + np.asarray(update), start - REACH, start + REACH)
+    return best
+
+
+_update = jax.jit(OPTIMIZER.update)
