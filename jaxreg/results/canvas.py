@@ -6,7 +6,6 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogFormatter
 
 from jaxreg.results.report import printable
 
@@ -32,6 +31,7 @@ def lam_axis(ax: Axes, lams: np.ndarray) -> None:
     """Put λ on a logarithmic x axis, with a short linear stretch to reach λ = 0."""
     ax.set_xlabel("λ")
     ax.set_xmargin(0.02)
+    ax.update_datalim(np.column_stack([lams, lams]), updatey=False)  # there may be no line to draw
     decades = np.log10(lams[lams > 0])
     if len(decades) == len(lams):
         ax.set_xscale("log")
@@ -40,21 +40,36 @@ def lam_axis(ax: Axes, lams: np.ndarray) -> None:
         ax.set_xscale("symlog", linthresh=10 ** np.floor(decades.min()), linscale=stretch)
 
 
-def fit_scale(axis: Any, values: np.ndarray) -> None:
+def fit_scale(ax: Axes, axis: str, values: np.ndarray) -> None:
     """Go logarithmic where one wild error would flatten all the others."""
     values = values[np.isfinite(values)]
     if len(values) and values.min() > 0 and values.max() > 30 * values.min():
-        axis.axes.set(**{f"{axis.axis_name}scale": "log"})
-        axis.set_minor_formatter(LogFormatter(labelOnlyBase=True))
+        # An exact fit's training error would stretch the axis down to rounding.
+        lowest = max(getattr(ax.dataLim, f"minpos{axis}"), values.min() / 20)
+        highest = getattr(ax.dataLim, f"{axis}max")
+        margin = (highest / lowest) ** 0.08
+        ax.set(**{f"{axis}scale": "log", f"{axis}lim": (lowest / margin, highest * margin)})
 
 
 def draw_training(ax: Axes, x: np.ndarray, errors: np.ndarray) -> None:
-    ax.plot(x, errors, ".-", color=COLORS["train"], markersize=4, label="training")
+    ax.plot(x, errors, ".-", color=COLORS["train"], markersize=_dot(x), label="training")
 
 
 def draw_validation(ax: Axes, x: np.ndarray, errors: np.ndarray, spread: np.ndarray) -> None:
-    color, label = COLORS["cv"], "validation ± s.e."
-    ax.errorbar(x, errors, spread, fmt=".-", color=color, markersize=4, elinewidth=0.5, label=label)
+    ax.errorbar(
+        x,
+        errors,
+        spread,
+        fmt=".-",
+        color=COLORS["cv"],
+        markersize=_dot(x),
+        elinewidth=0.5,
+        label="validation ± s.e.",
+    )
+
+
+def _dot(x: np.ndarray) -> int:
+    return 4 if len(x) > 20 else 10
 
 
 def side_legend(ax: Axes, handles: Sequence[Any], names: Sequence[str], title: str = "") -> None:

@@ -12,6 +12,11 @@ from jaxreg.results.report import number, printable
 if TYPE_CHECKING:
     from jaxreg.results.sweep import Sweep
 
+WIDE_GAP = 0.2  # the share of the validation loss that training rows do not show
+POOR_FIT = 0.25  # the share of the bias-only loss that remains in training
+
+NO_GAIN = 0.99  # a share of the bias-only loss that is as good as all of it
+
 
 class Sides(NamedTuple):
     """Positions in `lams`, by rising λ, around the ones within a standard error of the best."""
@@ -51,30 +56,47 @@ def diagnose(fit: Sweep) -> str:
     )
 
 
+def verdict(train: float, held_out: float, baseline: float, *, loss: str, where: str) -> str:
+    """Judge one model by its training and validation loss, and the bias-only model's."""
+    errors = [number(as_error(value, loss)) for value in (train, held_out, baseline)]
+    evidence = (
+        f"{where}, {error_label(loss)} is {errors[0]} in training "
+        f"and {errors[1]} in validation ({errors[2]} for the bias alone)."
+    )
+    # Between two nearly perfect fits, a gap means nothing.
+    if held_out - train > max(WIDE_GAP * held_out, 1e-6 * baseline):
+        return (
+            f"Overfits: {evidence} More rows should narrow the gap, "
+            "as would a larger λ or fewer features."
+        )
+    if train > POOR_FIT * baseline:
+        return (
+            f"Underfits, unless the rest is noise: {evidence} The two are close, so more "
+            "rows will help little. More features, a higher degree or a smaller λ may."
+        )
+    return f"Fits well: {evidence} The two are close, so more rows will help little."
+
+
 def _sentences(fit: Sweep) -> list[str]:
+    train, held_out = fit.metrics["train"]["loss"], fit.metrics["cv"]["loss"]
+    if len(usable_by_lam(fit)) == 1:
+        where = f"at λ = {number(fit.best_lam)}"
+        return [verdict(train.value, *held_out, loss=fit.model.loss, where=where)]
     overfit, good, underfit = sides(fit)
-    sentences = []
-    if len(overfit) + len(good) + len(underfit) == 1:
-        sentences.append(f"One λ cannot show which side it is on: {_errors(fit, good[0])}.")
-    else:
-        sentences.append(
-            f"Overfits for λ ≤ {number(fit.lams[overfit[-1]])}: {_errors(fit, overfit[0])}."
-            if len(overfit)
-            else f"No λ of this grid clearly overfits: {_errors(fit, good[0])}."
-        )
-        sentences.append(
-            f"Underfits for λ ≥ {number(fit.lams[underfit[0]])}: {_errors(fit, underfit[-1])}."
-            if len(underfit)
-            else f"No λ of this grid clearly underfits: {_errors(fit, good[-1])}."
-        )
-    loss = fit.metrics["cv"]["loss"]
-    if loss.value >= 0.99 * loss.baseline:
-        sentences.append(
-            "On validation rows the chosen model gains under 1% on the bias alone: "
-            "these features say little about y."
-        )
-    elif fit.on_edge and fit.best_lam > 0:
-        end = "largest" if fit.best_lam == fit.lams.max() else "smallest"
+    sentences = [
+        f"Overfits for λ ≤ {number(fit.lams[overfit[-1]])}: {_errors(fit, overfit[0])}."
+        if len(overfit)
+        else f"No λ of this grid clearly overfits: {_errors(fit, good[0])}.",
+        f"Underfits for λ ≥ {number(fit.lams[underfit[0]])}: {_errors(fit, underfit[-1])}."
+        if len(underfit)
+        else f"No λ of this grid clearly underfits: {_errors(fit, good[-1])}.",
+    ]
+    if held_out.value >= NO_GAIN * held_out.baseline:
+        sentences.append("In validation the chosen model gains under 1% on the bias alone.")
+    # No λ lies below 0, and none does more than leave only the bias.
+    largest = fit.best_lam == fit.lams.max()
+    if fit.on_edge and (train.value < NO_GAIN * train.baseline if largest else fit.best_lam > 0):
+        end = "largest" if largest else "smallest"
         sentences.append(f"The chosen λ is the grid's {end}, so a better one may lie beyond it.")
     return sentences
 

@@ -7,14 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxreg.results.diagnosis import verdict
 from jaxreg.results.errors import as_error, error_label
 from jaxreg.results.report import AbstractResult, Report, Table, number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-WIDE_GAP = 0.2  # the share of the validation loss that training rows do not show
-POOR_FIT = 0.25  # the share of the bias-only loss that remains in training
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -37,24 +35,8 @@ class LearningCurve(AbstractResult):
     def diagnosis(self) -> str:
         """Whether the model overfits or underfits at the largest size, and what would help."""
         last = np.flatnonzero(np.isfinite(self.cv_loss))[-1]
-        train, held_out, baseline = self.train_loss[last], self.cv_loss[last], self.baseline_loss
-        errors = [number(as_error(value, self.loss)) for value in (train, held_out, baseline)]
-        evidence = (
-            f"with {self.sizes[last]:,} rows, {error_label(self.loss)} is {errors[0]} in training "
-            f"and {errors[1]} in validation ({errors[2]} for the bias alone)."
-        )
-        # Between two nearly perfect fits, a gap means nothing.
-        if held_out - train > max(WIDE_GAP * held_out, 1e-6 * baseline):
-            return (
-                f"Overfits: {evidence} More rows should narrow the gap, "
-                "as would a larger λ or fewer features."
-            )
-        if train > POOR_FIT * baseline:
-            return (
-                f"Underfits, unless the rest is noise: {evidence} The two are close, so more "
-                "rows will help little. More features, a higher degree or a smaller λ may."
-            )
-        return f"Fits well: {evidence} The two are close, so more rows will help little."
+        losses = self.train_loss[last], self.cv_loss[last], self.baseline_loss
+        return verdict(*losses, loss=self.loss, where=f"with {self.sizes[last]:,} rows")
 
     def summary(self) -> Report:
         errors = as_error(np.column_stack([self.train_loss, self.cv_loss]), self.loss)

@@ -30,7 +30,7 @@ def plot_errors(fit: Sweep, ax: Axes | None) -> Axes:
             errors = as_error(fit.cv_loss[order], loss)
             spread = error_bars(fit.cv_loss[order], fit.cv_se[order], loss)
             canvas.draw_validation(ax, lams, errors, spread)
-        canvas.fit_scale(ax.yaxis, errors)
+        canvas.fit_scale(ax, "y", errors)
         ax.set_ylabel(error_label(loss))
     if fit.cv_name:
         _mark_sides(ax, fit)
@@ -53,7 +53,7 @@ def plot_targets(fit: Sweep, ax: Axes | None) -> Axes:
     else:
         _draw_faintly(ax, fit.lams[order], errors[order])
     ax.plot(fit.best_lam, errors[fit.best_index, range(len(names))], "ko", markersize=4)
-    canvas.fit_scale(ax.yaxis, errors[order])
+    canvas.fit_scale(ax, "y", errors[order])
     rows = "training" if part == "train" else "validation"
     ax.set_ylabel(f"{rows} {error_label(loss)}, relative to the bias alone")
     ax.set_title("A dot marks each target's chosen λ", fontsize="small")
@@ -92,7 +92,7 @@ def plot_path(fit: Sweep, label: object, ax: Axes | None) -> Axes:
     reach = np.abs(coefs[chosen]).max()
     if 0 < 30 * reach < np.abs(coefs).max():
         # Unpenalised polynomial coefficients dwarf the chosen ones.
-        ax.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(reach)), linscale=2)
+        ax.set_yscale("symlog", linthresh=10 ** np.round(np.log10(reach)), linscale=2)
     ax.set_ylabel(meaning)
     if not fit.model.many_targets:
         _mark_choice(ax, fit)

@@ -80,7 +80,7 @@ def plot_comparison(comparison: Comparison, ax: Axes | None) -> Axes:
     ax.axhspan(winner - 0.45, winner + 0.45, color=canvas.COLORS["cv"], alpha=0.1, linewidth=0)
     ax.set_yticks(positions, comparison.methods)
     ax.set(ylim=(len(records) - 0.5, -0.5), xlabel=error_label(loss))
-    canvas.fit_scale(ax.xaxis, as_error(losses["cv"], loss))
+    canvas.fit_scale(ax, "x", as_error(losses["cv"], loss))
     canvas.top_legend(ax)
     return ax
 
@@ -94,7 +94,7 @@ def plot_learning_curve(curve: LearningCurve, ax: Axes | None) -> Axes:
     canvas.draw_validation(ax, curve.sizes, held_out, spread)
     ax.axhline(baseline, color=canvas.GUIDE, linestyle=":", linewidth=1, label="bias only")
     ax.set(xlabel=f"training rows, at {curve.lam_label}", ylabel=error_label(curve.loss))
-    canvas.fit_scale(ax.yaxis, held_out)
+    canvas.fit_scale(ax, "y", held_out)
     canvas.top_legend(ax)
     return ax
 
@@ -107,5 +107,5 @@ def plot_costs(solution: Any, *, ax: Axes | None = None) -> Axes:
     ax = canvas.axes(ax)
     ax.plot(costs.reshape(-1, costs.shape[-1]).T)
     ax.set(xlabel="step", ylabel="cost J")
-    canvas.fit_scale(ax.yaxis, costs)
+    canvas.fit_scale(ax, "y", costs)
     return ax

@@ -41,8 +41,8 @@ def summarize_sweep(fit: Sweep, limit: int | None) -> Report:
 
 def describe_rows(fit: Sweep) -> str:
     uses = {"validation": "for validation", "test": "for the test", "dropped": "dropped for gaps"}
-    counts = (f"{count:,} {uses.get(part, part)}" for part, count in fit.rows.items() if count)
-    return f"Rows: {', '.join(counts)}."
+    counts = (f", {fit.rows[part]:,} {use}" for part, use in uses.items() if fit.rows.get(part))
+    return f"Rows: {fit.rows['fitted']:,} fitted{''.join(counts)}."
 
 
 def _check_limit(limit: object) -> None:
@@ -69,10 +69,11 @@ def _choice(fit: Sweep) -> str:
     if fit.cv_name is None:
         return f"{lam} is the smallest of {len(fit.lams)} that converged."
     metric = metric_label(fit.score_name) if fit.score_name else error_label(fit.model.loss)
-    best = f"the best {metric} of {len(fit.lams)}, by {fit.cv_name}"
+    best = f"the best of {len(fit.lams)} values, by {metric} on {fit.cv_name}"
     if fit.select == "1se":
         return f"{lam} is the largest within one standard error of {best}."
-    return f"{lam} has {best}" + ("." if many else f" (one-s.e. λ: {number(fit.lam_1se)}).")
+    simplest = "" if many else f"\nThe one-standard-error λ is {number(fit.lam_1se)}."
+    return f"{lam} is {best}.{simplest}"
 
 
 def _caveats(fit: Sweep) -> str:
@@ -82,9 +83,7 @@ def _caveats(fit: Sweep) -> str:
         causes = ", ".join(f"{count} {status}" for status, count in statuses.items())
         sentences.append(f"Some λ did not converge and could not be chosen: {causes}.")
     if fit.cv_name and not fit.cv_exact:
-        sentences.append(
-            "The validation figures come from a shortcut, and are approximate."
-        )
+        sentences.append("The validation figures come from a shortcut, and are approximate.")
     return "\n".join(sentences)
 
 
@@ -115,20 +114,25 @@ def _errors(fit: Sweep) -> Table:
 
 def _errors_by_target(fit: Sweep, limit: int | None) -> list[str | Table]:
     metric, label = next(iter(shown_metrics(fit).items()))
-    columns = {"λ": fit.best_lam}
-    for part, figures in fit.metrics.items():
-        columns[f"{PART_LABELS[part]} {label}"] = figures[metric].value
-    columns["bias only"] = figures[metric].baseline
     names = fit.model.target_labels
-    rows = list(zip(names, *columns.values(), strict=True))[:limit]
-    notes = [f"The first {len(rows)} of {len(names):,} targets."] if len(rows) < len(names) else []
+    header = ["target", "λ", *(f"{PART_LABELS[part]} {label}" for part in fit.metrics)]
+    figures = [figures[metric] for figures in fit.metrics.values()]
+    rows = [
+        [name, fit.best_lam[t], *(f"{number(v[t])} ({number(bias[t])})" for v, bias in figures)]
+        for t, name in enumerate(names[:limit])
+    ]
+    notes = ["In brackets: the bias alone."]
+    if len(rows) < len(names):
+        notes.append(f"Only the first {len(rows)} of {len(names):,} targets are shown.")
     if on_edge := int(np.sum(fit.on_edge)):
         notes.append(f"For {counted(on_edge, 'target')} the chosen λ is an end of the grid.")
-    return [Table(["target", *columns], rows), " ".join(notes)]
+    return [Table(header, rows), " ".join(notes)]
 
 
 def _coefficients(model: Model, scales: np.ndarray | None, limit: int | None) -> list[str | Table]:
     """The bias and the coefficients: all in their own order, or else the largest first."""
+    if limit == 0:
+        return []
     theta = model.theta.reshape(len(model.theta), -1)
     n = len(model.coef)
     outputs = [" of ".join(names) for names in product(*model.output_labels.values())]
@@ -143,9 +147,9 @@ def _coefficients(model: Model, scales: np.ndarray | None, limit: int | None) ->
     if limit is not None and n > limit:
         shown = np.argsort(-sizes, kind="stable")[: min(limit, used)]
         if len(shown) < used:
-            notes.append(f"These are the {len(shown)} largest of {n:,} coefficients.")
+            notes.append(f"The table has the {len(shown)} largest of {n:,}.")
     if limit is not None and len(outputs) > MAX_OUTPUTS:
-        notes.append(f"These are the first {MAX_OUTPUTS} of {len(outputs):,} columns.")
+        notes.append(f"Only the first {MAX_OUTPUTS} of {len(outputs):,} columns are shown.")
         theta, outputs = theta[:, :MAX_OUTPUTS], outputs[:MAX_OUTPUTS]
 
     names = model.feature_names
