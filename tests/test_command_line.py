@@ -181,6 +181,13 @@ def test_compare_saves_its_best_model(command, table):
     assert_allclose(jaxreg.load("m.npz").coef, comparison.fits[comparison.best].coef)
 
 
+def test_comparing_names_features_beyond_the_chosen_columns(tmp_path):
+    given = SweepOptions(
+        tmp_path / "table.csv", ["y"], columns=["a"], exclude=["id,colour"], penalty_factors=["b=0"]
+    )
+    assert read_arguments(given, comparing=True)[2]["penalty_factors"] == [1, 0, 1, 1, 1, 1]
+
+
 def test_awkward_names_stay_text(command, table, tmp_path):
     names = ["<b>", "$x$", "[red]", 'a"b']
     awkward = table[["a", "b", "w", "fold"]].set_axis(names, axis=1)

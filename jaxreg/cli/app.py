@@ -88,7 +88,7 @@ def compare(
 @app.command()
 def demo(
     plot: options.Plot = Path("jaxreg-demo.png"),
-    seed: Annotated[int, typer.Option(min=0, help="Draw other points.")] = 8,
+    seed: Annotated[int, typer.Option(min=0, help="Draw other points.")] = 12,
     as_json: options.Json = False,
 ) -> None:
     """Overfit a polynomial to a few noisy points, then cure it with a penalty."""

@@ -1,6 +1,6 @@
 """Turns the command line's words into the data and the keyword arguments of `sweep`."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -33,8 +33,10 @@ OWNERS = {
 }
 
 
-def read_arguments(given: SweepOptions) -> tuple[AbstractFrame, Any, dict[str, Any]]:
-    """X, y and the options that were given."""
+def read_arguments(
+    given: SweepOptions, *, comparing: bool = False
+) -> tuple[AbstractFrame, Any, dict[str, Any]]:
+    """X, y and the options that were given. When `comparing`, --columns narrows one method only."""
     for name, (kind, owner) in OWNERS.items():
         if getattr(given, name) not in (None, []) and getattr(given, kind) != owner:
             raise ValueError(f"--{name.replace('_', '-')} needs --{kind} {owner}")
@@ -66,7 +68,8 @@ def read_arguments(given: SweepOptions) -> tuple[AbstractFrame, Any, dict[str, A
     if given.cv is not None:
         options["cv"] = _fold_ids(X, fold_column) if fold_column else _cv(given.cv)
     if given.penalty_factors or given.bounds or given.feature_groups:
-        options |= _per_feature_options(given, _features(X, y, options))
+        widest = options | {"columns": None, "components": None} if comparing else options
+        options |= _per_feature_options(given, _features(X, y, widest))
     return X, y, options
 
 
@@ -129,25 +132,27 @@ def _features(X: AbstractFrame, y: Any, options: dict[str, Any]) -> Features:
 
 def _per_feature_options(given: SweepOptions, features: Features) -> dict[str, Any]:
     options: dict[str, Any] = {}
+    n = len(features.names)
     if given.penalty_factors:
-        words = _by_feature("penalty-factors", given.penalty_factors, features, lambda _: "1")
+        words = _by_feature("penalty-factors", given.penalty_factors, features, ["1"] * n)
         options["penalty_factors"] = [_number("penalty-factors", word) for word in words]
     if given.bounds:
-        words = _by_feature("bounds", given.bounds, features, lambda _: ":")
-        options["bounds"] = tuple(np.array([_interval(word) for word in words]).T)
+        words = _by_feature("bounds", given.bounds, features, [":"] * n)
+        intervals = np.array([_interval(word) for word in words])
+        options["bounds"] = tuple(intervals[0] if len(set(words)) == 1 else intervals.T)
     if given.feature_groups:
         groups = _by_feature(
-            "feature-groups", given.feature_groups, features, lambda j: int(features.sources[j])
+            "feature-groups", given.feature_groups, features, features.sources.tolist()
         )
         options["penalty"] = replace(_penalty(given), groups=groups)
     return options
 
 
 def _by_feature(
-    option: str, entries: Texts, features: Features, default: Callable[[int], Any]
+    option: str, entries: Texts, features: Features, defaults: Sequence[object]
 ) -> list[Any]:
     """A value for each feature, from entries VALUE, COLUMN=VALUE or FEATURE=VALUE, in order."""
-    values = np.array([default(j) for j in range(len(features.names))], dtype=object)
+    values = np.array(defaults, dtype=object)
     pairs = [entry.rpartition("=") for entry in split_lists(entries)]
     if len(pairs) > 1 and not all(name for name, _, _ in pairs[1:]):
         raise ValueError(f"--{option} takes NAME=VALUE entries, after at most one VALUE for all")

@@ -1,6 +1,7 @@
 """Tells categories from columns that only look like them: spoilt numbers, ids and dates."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,7 +12,7 @@ MAX_LEVELS = 100  # more than this are probably ids
 FEW_LEVELS = 12  # up to this many are plausible in a table of any size
 
 # Digits with the marks that people put in and around numbers: "1,5", "$1 200", "12%", "(3.5)".
-_NUMBER = r"[-+−(<>$€£¥\s]*[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?[-)%$€£¥\s]*"
+_NUMBER = r"[-+−($€£¥\s]*[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?[-)%$€£¥\s]*"
 _WITH_UNIT = rf"{_NUMBER}[^\d\s]{{0,5}}"  # "12 kg"; but "2 doors" and "4 doors" are categories
 
 
@@ -44,10 +45,11 @@ def refuse_false_categories(column: Column, levels: Sequence[Level], codes: np.n
 
 
 def refuse_respellings(column: Column, levels: Sequence[Level], codes: np.ndarray) -> None:
-    """Raise if two levels differ only in case or spaces: "Yes" and "yes" may be one, or two."""
+    """Raise if two levels are typed nearly alike: "Yes" and "yes." may be one, or two."""
     seen: dict[str, str] = {}
     for code, level in enumerate(levels):
-        if level and (other := seen.setdefault(level.strip().casefold(), level)) != level:
+        key = unicodedata.normalize("NFKC", level or "").strip().removesuffix(".").casefold()
+        if level and (other := seen.setdefault(key, level)) != level:
             raise ValueError(
                 f"{column.place((codes == code).argmax())} holds {level!r}, and other rows hold "
                 f"{other!r}: spell them alike, or name the column in categorical= if they differ"

@@ -22,6 +22,7 @@ class Dataset:
     many_targets: bool  # y came in two-dimensional
     classes: np.ndarray | None  # the sorted labels, in the user's type
     target_names: tuple[str, ...] | None
+    target_columns: list[Column]  # their `place` names a row in a message
     weights: np.ndarray  # (m,)
     offset: np.ndarray | None  # (m, 1) or (m, targets)
     offset_name: str | None
@@ -84,6 +85,7 @@ def prepare(
         many_targets=len(read["y"]) > 1 or (roles["y"].is_matrix and not classify),
         classes=classes,
         target_names=roles["y"].names,
+        target_columns=read["y"],
         weights=_read_weights(read["weights"][0]) if "weights" in read else np.ones(len(kept)),
         offset=offsets,
         offset_name=offset if isinstance(offset, str) else None,
