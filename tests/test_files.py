@@ -76,6 +76,12 @@ def test_parquet_in_a_folder_whose_name_looks_like_a_pattern(tmp_path):
     assert values(path) == VALUES
 
 
+def test_parquet_names_may_differ_in_case_alone(tmp_path):
+    table = {"X": [1], "x": [2], "z_1": [3]}
+    pd.DataFrame(table).to_parquet(tmp_path / "table.parquet")
+    assert values(tmp_path / "table.parquet", wanted=["x"]) == table
+
+
 def test_an_ambiguous_mark_is_never_guessed(read):
     content = "a;b\n1.250;1\n2.500;2\n"
     with pytest.raises(ValueError, match=r"column 'a' holds 1\.250.*--decimal"):

@@ -118,7 +118,9 @@ def _narrow_objects(
     try:
         distinct = set(values[~gaps].tolist())
     except TypeError as error:
-        raise ValueError(f"{title} must hold one number or text per row ({error})") from error
+        raise ValueError(
+            f"{title} must hold one number or text per row, not a collection"
+        ) from error
     if blanks := {value for value in distinct if _is_gap(value)}:
         gaps = gaps | np.array([value in blanks for value in values.tolist()])
     if not all(isinstance(value, _NUMBER_TYPES) for value in distinct - blanks):

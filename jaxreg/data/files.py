@@ -75,7 +75,14 @@ def _read_parquet(
     database: duckdb.DuckDBPyConnection, path: Path, wanted: Collection[str]
 ) -> tuple[list[str], list[Any]]:
     # DuckDB would take "[1]" in a path for a pattern, and a folder "year=2024" for a column.
-    table = database.read_parquet(glob.escape(str(path.resolve())), hive_partitioning=False)
-    arrays = table.fetchnumpy()
-    names = [name for name in arrays if not name.startswith("__index_level_")]  # pandas' index
-    return respell(names, wanted), [arrays[name] for name in names]
+    pattern = glob.escape(str(path.resolve()))
+    arrays = database.read_parquet(pattern, hive_partitioning=False).fetchnumpy()
+    # DuckDB ignores case, so it renames X to X_1 if there is also an x.
+    schema = database.execute("SELECT name FROM parquet_schema(?)", [pattern]).fetchall()
+    written = {name for (name,) in schema}
+    columns = {
+        name if name in written else name.rpartition("_")[0]: array
+        for name, array in arrays.items()
+        if not name.startswith("__index_level_")  # pandas' row index
+    }
+    return respell(list(columns), wanted), list(columns.values())
