@@ -82,7 +82,7 @@ def hard(kind, loss):
     elif kind == "duplicated":
         X[:, 4:] = X[:, :4]
     elif kind == "polynomial":
-        X = jaxreg.polynomial(3 + X[:, 0] / 3, 10)
+        X = jaxreg.polynomial(2 + X[:, 0] / 3, 10)
     elif kind == "scales":
         X = X * np.geomspace(1e-6, 1e6, 8)
     elif kind == "separable":

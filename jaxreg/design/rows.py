@@ -1,4 +1,7 @@
-"""The sums over rows that Newton's method needs. Chunks and devices add them up."""
+"""The sums over rows that Newton's method needs. Chunks and devices add them up.
+
+The products run wherever X is: on NumPy's BLAS, or traced. The loss's part is always compiled.
+"""
 
 from functools import partial
 from typing import NamedTuple
@@ -6,31 +9,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxreg.objective.arrays import Array, dot
+from jaxreg.objective.arrays import Array, dot, like, namespace
 from jaxreg.objective.losses import AbstractLoss
 
 
-class Rows(NamedTuple):
-    X: Array  # (rows, n)
+class Targets(NamedTuple):
     y: Array  # (columns, rows)
     offset: Array  # (columns, rows)
     weights: Array  # (folds, rows): each fold's sum to 1 over all chunks, and 0 where held out
-
-
-class View(NamedTuple):
-    """How a lane sees the rows: through its fold's weights, and as z = (x − shift)·gain."""
-
-    fold: Array
-    shift: Array
-    gain: Array
-
-
-def predictors(X: Array, views: View, thetas: Array) -> Array:
-    """η (lanes, outputs, rows). The map goes on θ, so that X is never copied for a fold."""
-    coefs = thetas[..., 1:] * views.gain[:, None]
-    bias = thetas[..., :1] - (coefs * views.shift[:, None]).sum(axis=-1, keepdims=True)
-    products = dot(coefs.reshape(-1, coefs.shape[-1]).astype(X.dtype), X.T)
-    return products.reshape(*coefs.shape[:2], -1) + bias.astype(X.dtype)
 
 
 def mean_loss(loss: AbstractLoss, eta: Array, y: Array, weights: Array) -> Array:
@@ -38,41 +24,67 @@ def mean_loss(loss: AbstractLoss, eta: Array, y: Array, weights: Array) -> Array
     return (weights * loss.rows(jnp.where(weights > 0, eta, 0), y)).sum()
 
 
-@partial(jax.jit, static_argnames="valued")
 def loss_and_gradient(
-    rows: Rows, loss: AbstractLoss, views: View, thetas: Array, *, valued: bool
+    X: Array, targets: Targets, loss: AbstractLoss, folds: Array, thetas: Array, *, valued: bool
 ) -> tuple[Array, Array]:
-    """Each lane's share of J₀ and of its gradient. Without `valued`, the costly J₀ is −inf."""
+    """Each lane's share of J₀ and of its gradient, for X led by a column of ones.
 
-    def total(thetas: Array) -> tuple[Array, Array]:
-        eta = predictors(rows.X, views, thetas) + rows.offset
-        losses = jax.vmap(partial(mean_loss, loss), (0, None, 0))(
-            eta, rows.y, rows.weights[views.fold]
-        )
-        return losses.sum(), losses.astype(thetas.dtype)
+    `folds` may be longer than `thetas`, so that fewer lanes reuse the compiled code. Without
+    `valued`, J₀ is not computed, for it costs more than its gradient.
+    """
+    xp, (lanes, outputs, n) = namespace(X), thetas.shape
+    eta = dot(thetas.reshape(-1, n), X.T).reshape(lanes, outputs, -1)
+    if lanes < len(folds):
+        eta = xp.concatenate([eta, xp.zeros((len(folds) - lanes, *eta.shape[1:]), eta.dtype)])
+    losses, slopes = like(X, _slopes(eta, targets, loss, folds, valued=valued))
+    return losses[:lanes], dot(slopes[:lanes].reshape(-1, len(X)), X).reshape(thetas.shape)
 
-    gradients, losses = jax.grad(total, has_aux=True)(thetas)
-    return losses if valued else jnp.full_like(losses, -jnp.inf), gradients
+
+@partial(jax.jit, static_argnames="valued")
+def _slopes(
+    eta: Array, targets: Targets, loss: AbstractLoss, folds: Array, *, valued: bool
+) -> tuple[Array, Array]:
+    def lane(eta: Array, weights: Array) -> Array:
+        return mean_loss(loss, eta + targets.offset, targets.y, weights)
+
+    losses, slopes = jax.vmap(jax.value_and_grad(lane))(eta, targets.weights[folds])
+    return losses if valued else jnp.zeros_like(losses), slopes
+
+
+def hessian(
+    X: Array,
+    targets: Targets,
+    loss: AbstractLoss,
+    fold: Array,
+    theta: Array,
+    floor: Array,
+    *,
+    coupled: bool,
+) -> Array:
+    """One lane's share of J₀'s Hessian, with `floor` added to each row's curvature.
+
+    Unless the outputs are `coupled`, one matrix with their mean curvature stands for each.
+    """
+    bends = _bends(dot(theta, X.T), targets, loss, fold, floor, coupled=coupled)
+    return weighted_gram(X, like(X, bends))
 
 
 @partial(jax.jit, static_argnames="coupled")
-def hessian(
-    rows: Rows, loss: AbstractLoss, view: View, theta: Array, floor: Array, *, coupled: bool
+def _bends(
+    eta: Array, targets: Targets, loss: AbstractLoss, fold: Array, floor: Array, *, coupled: bool
 ) -> Array:
-    """One lane's share of J₀'s Hessian, (c, 1 + n, c, 1 + n), with `floor` added to each row's.
+    weights = targets.weights[fold]
+    bends = loss.curvatures(jnp.where(weights > 0, eta + targets.offset, 0), targets.y)
+    if not coupled:  # softmax has one direction without curvature
+        bends = jnp.trace(bends)[None, None] / (len(eta) - (loss.link == "softmax"))
+    return (weights * (bends + floor * jnp.eye(len(bends))[..., None])).astype(eta.dtype)
 
-    c is the number of outputs if they are `coupled`, else 1, with their mean curvature.
-    """
-    dtype, weights = rows.X.dtype, rows.weights[view.fold]
-    Z = (rows.X - view.shift.astype(dtype)) * view.gain.astype(dtype)
-    Z = jnp.concatenate([jnp.ones((len(Z), 1), dtype), Z], axis=1)
-    eta = jnp.where(weights > 0, dot(theta.astype(dtype), Z.T) + rows.offset, 0)
-    curvatures = loss.curvatures(eta, rows.y)
-    if len(theta) == 1 or not coupled:
-        # Softmax has one direction without curvature. A loss that is not convex gets none.
-        directions = len(theta) - (loss.link == "softmax")
-        curvatures = jnp.maximum(jnp.trace(curvatures) / directions, 0)[None, None]
-    c = len(curvatures)
-    curvatures = weights * (curvatures + floor.astype(dtype) * jnp.eye(c, dtype=dtype)[..., None])
-    blocks = jax.lax.map(lambda h: dot(Z.T * h, Z), curvatures.reshape(c * c, -1))
-    return blocks.reshape(c, c, *blocks.shape[1:]).transpose(0, 2, 1, 3).astype(theta.dtype)
+
+def weighted_gram(X: Array, bends: Array) -> Array:
+    """Σ bendᵢ ⊗ xᵢᵀxᵢ as (c, n, c, n), for bends (c, c, rows)."""
+    xp = namespace(X, bends)
+    if len(bends) == 1:
+        half = X * xp.sqrt(xp.maximum(bends[0, 0], 0))[:, None]  # a loss not convex gets none
+        return dot(half.T, half)[None, :, None]
+    spread = ((row.T[..., None] * X[:, None]).reshape(len(X), -1) for row in bends)
+    return xp.stack([dot(X.T, part) for part in spread]).reshape(2 * (len(bends), X.shape[1]))

@@ -1,19 +1,13 @@
 """Each fold's bias-only model: where paths start, and what certificates and scores compare with."""
 
-from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.design.rows import mean_loss
 from jaxreg.engine import rowwise, sizes
 from jaxreg.engine.problem import Path, Problem
-from jaxreg.objective.arrays import Array
-from jaxreg.objective.losses import AbstractLoss
-from jaxreg.solvers.bias import fit_baseline
+from jaxreg.solvers.bias import fit_bias
 from jaxreg.solvers.certificate import gradient_scale
 
 
@@ -62,8 +56,11 @@ def _from_rows(problem: Problem, fold: int) -> tuple[np.ndarray, ...]:
     rows = np.arange(sizes.padded(m, 4)) % m
     y, offset = rowwise.rows_last(problem.y, rows), rowwise.rows_last(problem.offset, rows)
     shares = sizes.pad(problem.shares(fold), rows.shape)
-    fitted = _fit(problem.loss, y, offset, shares, problem.intercept, problem.outputs)
-    bias, loss, slopes, *rest = map(np.asarray, fitted)
+    fitted = [
+        fit_bias(problem.loss, *target, shares, problem.intercept, problem.outputs)
+        for target in zip(y, offset, strict=True)
+    ]
+    bias, loss, slopes, *rest = map(np.array, zip(*fitted, strict=True))
     if not np.isfinite(loss).all():
         raise ValueError(
             f"the {problem.loss.name} loss is {loss.max()} at the bias-only model: "
@@ -71,6 +68,3 @@ def _from_rows(problem: Problem, fold: int) -> tuple[np.ndarray, ...]:
         )
     gradient = rowwise.sum_rows(problem.X, slopes[..., :m], problem.cells.scaling(fold))
     return bias, loss, gradient, *rest
-
-
-_fit = jax.jit(jax.vmap(fit_baseline, (None, 0, 0, None, None, None)), static_argnums=5)

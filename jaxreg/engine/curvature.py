@@ -1,15 +1,13 @@
 """The Hessian of J at a solution, on the host: for leverages and standard errors."""
 
 from collections.abc import Iterator
-from itertools import product
 
-import jax
 import numpy as np
 
+from jaxreg.design.rows import weighted_gram
 from jaxreg.engine import sizes
 from jaxreg.engine.problem import Problem
-from jaxreg.objective.arrays import Array
-from jaxreg.objective.regularisers import Entrywise, Regulariser
+from jaxreg.objective.regularisers import Regulariser
 
 
 class Curvature:
@@ -24,16 +22,11 @@ class Curvature:
         """Σ shareᵢ·bendᵢ ⊗ [1 zᵢ]ᵀ[1 zᵢ] on these columns of z, as one square matrix."""
         k, size = len(bends), 1 + len(columns)
         sizes.refuse_beyond(k * size, "this model's Hessian", "use folds, and leave out inference")
-        total = np.zeros((k, size, k, size))
-        for chunk, Z in self._chunks(columns):
-            for a, b in product(range(k), repeat=2):
-                amounts = bends[a, b, chunk] * self.shares[chunk]
-                if a == b:
-                    half = Z * np.maximum(amounts, 0)[:, None] ** 0.5
-                    total[a, :, a] += half.T @ half
-                else:
-                    total[a, :, b] += (Z.T * amounts) @ Z
-        return total.reshape(k * size, k * size)
+        parts = (
+            weighted_gram(Z, bends[..., chunk] * self.shares[chunk])
+            for chunk, Z in self._chunks(columns)
+        )
+        return np.reshape(sum(parts), (k * size, k * size))
 
     def inverse(
         self, bends: np.ndarray, lam: float, coefs: np.ndarray | None
@@ -75,13 +68,10 @@ class Curvature:
 
 def _penalty_hessian(reg: Regulariser, theta: np.ndarray, columns: np.ndarray) -> np.ndarray:
     k, count = len(theta), len(columns)
-    if isinstance(reg, Entrywise):
-        return np.diag(np.tile(np.append(0, reg.l2[columns]), k))
+    if reg.selects:
+        part = reg.take(columns).hessian(theta[:, columns]) if count else np.zeros(0)
+    else:
+        part = reg.hessian(theta).reshape(2 * theta.shape)[:, columns][..., columns]
     hessian = np.zeros((k, 1 + count, k, 1 + count))
-    hessian[:, 1:, :, 1:] = np.asarray(_hessian(reg, theta))[:, columns][..., columns]
+    hessian[:, 1:, :, 1:] = part.reshape(k, count, k, count)
     return hessian.reshape(k * (1 + count), -1)
-
-
-@jax.jit
-def _hessian(reg: Regulariser, theta: Array) -> Array:
-    return jax.hessian(reg.value)(theta)

@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
@@ -33,6 +34,7 @@ class Job:
         )
         self._due = time.monotonic() + (QUIET_SECONDS if progress is None else 0)
         self._bar: Any = None
+        self._pool: ThreadPoolExecutor | None = None
         self._done = self._total = 0.0
         self._lock, self._stop, self._local = threading.Lock(), threading.Event(), threading.local()
 
@@ -43,6 +45,8 @@ class Job:
                 yield
         finally:
             self._stop.set()
+            if self._pool:
+                self._pool.shutdown(cancel_futures=True)
             if self._bar:
                 self._bar.stop()
 
@@ -76,23 +80,20 @@ class Job:
             with self._scope():
                 return work(item)
 
+        self._pool = self._pool or ThreadPoolExecutor(self.cores)
         waiting: deque[Future[Result]] = deque()
-        with one_blas_thread(), ThreadPoolExecutor(threads) as pool:
-            try:
-                for item in items:
-                    waiting.append(pool.submit(scoped, item))
-                    if len(waiting) > threads + 1:
-                        yield waiting.popleft().result()
-                while waiting:
+        with one_blas_thread():
+            for item in items:
+                waiting.append(self._pool.submit(scoped, item))
+                if len(waiting) > threads + 1:
                     yield waiting.popleft().result()
-            finally:
-                if waiting:
-                    self._stop.set()
+            while waiting:
+                yield waiting.popleft().result()
 
     @contextmanager
     def _scope(self) -> Iterator[None]:
-        """Both settings belong to one thread, so the user's stay as they are."""
-        with jax.enable_x64(True), jax.default_device(self.device):
+        """These belong to one thread, so the user's stay. A lane's status tells of overflow."""
+        with jax.enable_x64(True), jax.default_device(self.device), np.errstate(all="ignore"):
             yield
 
 

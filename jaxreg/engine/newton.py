@@ -8,18 +8,16 @@ shared Hessian cannot finish gets its own.
 from collections.abc import Iterator
 from dataclasses import replace
 
-import jax
 import numpy as np
 
 from jaxreg.engine import sizes
 from jaxreg.engine.baseline import baseline
-from jaxreg.engine.block import Block, Driver
+from jaxreg.engine.block import Block, Driver, Ends, Model, take
 from jaxreg.engine.job import one_blas_thread
 from jaxreg.engine.passes import Passes
 from jaxreg.engine.problem import Path, Problem
 from jaxreg.solvers import newton
-from jaxreg.solvers.certificate import CONVERGED
-from jaxreg.solvers.metric import Metric
+from jaxreg.solvers.certificate import CONVERGED, MAX_STEPS
 from jaxreg.solvers.newton import Lane, State
 
 MOST_FOLDS = 12  # that advance together
@@ -38,7 +36,7 @@ class NewtonPath:
         folds = range(len(self.problem.folds))
         for piece in sizes.slices(len(folds), MOST_FOLDS):
             with one_blas_thread():
-                table = _Table(Passes(self.problem, folds[piece], self.size), lams)
+                table = _Table(self.problem, folds[piece], lams, self.size)
                 table.solve(warm)
             yield from map(table.path, range(len(folds[piece])))
 
@@ -46,150 +44,120 @@ class NewtonPath:
 class _Table:
     """The fits of some folds at every λ, as they are filled in."""
 
-    def __init__(self, passes: Passes, lams: np.ndarray) -> None:
-        self.passes, self.problem, self.lams = passes, passes.problem, lams
-        problem, size, count = passes.problem, passes.size, len(passes.folds)
-        self.scalings = [problem.cells.scaling(fold) for fold in passes.folds]
-        bases = [baseline(problem, fold) for fold in passes.folds]
-        spreads = [np.append(problem.intercept, scaling.spread) for scaling in self.scalings]
+    def __init__(self, problem: Problem, folds: range, lams: np.ndarray, size: int) -> None:
+        self.problem, self.lams, count = problem, lams, len(folds)
+        self.scalings = [problem.cells.scaling(fold) for fold in folds]
+        bases = [baseline(problem, fold) for fold in folds]
+        _, scale, alive, spread = (np.array(field)[:, None] for field in zip(*self.scalings, strict=True))
+        reg = problem.reg.at(0.0, scale, alive)
         self.lanes = Lane(
-            strength=0.5 / problem.cells.weights[passes.folds],
-            scale=sizes.pad(np.array([scaling.scale for scaling in self.scalings]), (size,), 1),
-            spread=sizes.pad(np.array(spreads), (1 + size,)),
+            strength=0.5 / problem.cells.weights[folds],
+            lower=reg.lower,
+            upper=reg.upper,
+            spread=np.insert(spread, 0, problem.intercept, axis=-1),
             gradient_scale=np.array([base.gradient_scale[0] for base in bases]),
             unit=np.array([base.unit[0] for base in bases]),
         )
         # A point is θ and J₀'s gradient there.
-        self.origins = np.zeros((count, 2, problem.outputs, 1 + size))
+        self.origins = np.zeros((count, 2, problem.outputs, 1 + problem.n))
         for origin, base in zip(self.origins, bases, strict=True):
-            origin[0, :, 0], origin[1, :, : 1 + problem.n] = base.bias[0], base.gradient[0]
-        # Bounds that exclude zero, or a user's penalty, may put the optimum above the bias's J.
-        plain = problem.reg.selects and not problem.reg.clip(0.0).any()
-        self.ceilings = np.array([base.loss[0] if plain else np.inf for base in bases])
+            origin[0, :, 0], origin[1] = base.bias[0], base.gradient[0]
         self.points = np.zeros((count, len(lams), *self.origins.shape[1:]))
         self.optimality = np.zeros((count, len(lams)))
-        self.status = np.zeros((count, len(lams)), int)
+        self.status = np.full((count, len(lams)), MAX_STEPS)
 
         small = len(problem.folds[0]) * size * problem.outputs < 50_000
         self.width = 13 if small or not problem.job.serial else max(4, 10 // count)
-        if len(lams) == 1:
-            self.width = 1
-        self.driver = Driver(passes, count * self.width)
+        self.driver = Driver(Passes(problem, folds, count * self.width), size)
 
     def solve(self, warm: tuple[np.ndarray, Path] | None) -> None:
-        if self.lams[-1] > 0:
+        if self.lams[-1] > 0:  # only its own Hessian can tell whether λ = 0 has an optimum
             self._solve_together(warm)
-        else:
-            self.status[:] = CONVERGED + 1  # only its own Hessian can tell if λ = 0 has an optimum
-        failures = list(zip(*np.nonzero(self.status != CONVERGED), strict=True))
-        for position, index in failures:
-            self._solve_alone(position, index)
+        for position, index in np.argwhere(self.status != CONVERGED):
+            where = np.array([position]), np.array([index])
+            block = self._block(*where)
+            state = self._start(block, self._latest(index)[[position]], known=False)
+            self._record(where, self.driver.alone(block, state))
 
     def path(self, position: int) -> Path:
         problem, theta = self.problem, self.points[position, :, None, 0]
-        coefs, bias = theta[..., 1 : 1 + problem.n], theta[..., 0]
-        if problem.loss.link == "softmax":
+        coefs, bias, softmax = theta[..., 1:], theta[..., 0], problem.loss.link == "softmax"
+        if softmax:
             coefs = replace(problem.reg, strength=self.lams[:, None, None, None]).centred(coefs)
         coefs, intercepts = self.scalings[position].to_user(coefs, bias)
-        if problem.loss.link == "softmax":
-            intercepts = intercepts - intercepts.mean(axis=2, keepdims=True)
-        return Path(
-            coefs, intercepts, *(f[position, :, None] for f in (self.optimality, self.status))
-        )
+        intercepts -= softmax * intercepts.mean(axis=2, keepdims=True)
+        return Path(coefs, intercepts, self.optimality[position, :, None], self.status[position, :, None])
 
     def _solve_together(self, warm: tuple[np.ndarray, Path] | None) -> None:
         anchors = np.arange(len(self.lams)) if warm else _anchors(self.lams)
-        last, metric, metrics = self.origins, None, {}
+        model, models = None, {}
         if warm:
-            last = self.origins.copy()
             coefs, scaling = warm[1].coefs[-1, 0], self.scalings[0]
-            last[0, 0, :, 0] = warm[1].intercepts[-1, 0] + coefs @ scaling.centre
-            last[0, 0, :, 1 : 1 + self.problem.n] = coefs * scaling.scale
+            self.origins[0, 0, :, 0] = warm[1].intercepts[-1, 0] + coefs @ scaling.centre
+            self.origins[0, 0, :, 1:] = coefs * scaling.scale
         for piece in sizes.slices(len(anchors), self.width):
             indices = anchors[piece]
-            starts = np.repeat(last[:, None], len(indices), axis=1)
-            metric = self._solve_block(indices, starts, metric, anchor=True, blind=bool(warm))
-            metrics.update(dict.fromkeys(indices, metric))
-            last, warm = self._latest(slice(None), indices[-1] + 1), None
+            starts = np.repeat(self._latest(indices[0])[:, None], len(indices), axis=1)
+            model = self._solve_block(indices, starts, model, anchor=True, known=not warm)
+            models.update(dict.fromkeys(indices, model))
 
         def fill(indices: np.ndarray) -> None:
             smooth = self.problem.reg.smooth
-            weights = _interpolation(self.lams, anchors, indices, degree=7 if smooth else 1)
-            starts = np.einsum("ia,fa...->fi...", weights, self.points[:, anchors])
+            weights = _interpolation(self.lams, anchors, indices, degree=7 if smooth else 3)
+            near = np.flatnonzero(weights.any(axis=0))
+            starts = np.einsum("ia,fa...->fi...", weights[:, near], self.points[:, anchors[near]])
             nearest = anchors[abs(anchors - indices.mean()).argmin()]
-            self._solve_block(indices, starts, metrics[nearest], near=smooth)
+            self._solve_block(indices, starts, models[nearest], near=smooth)
 
         rest = np.setdiff1d(np.arange(len(self.lams)), anchors)
         blocks = [rest[piece] for piece in sizes.slices(len(rest), self.width)]
-        list(self.problem.job.each(fill, blocks))
+        list(self.problem.job.each(fill, blocks, parallel=self.driver.coarse))
 
     def _solve_block(
         self,
         indices: np.ndarray,
         starts: np.ndarray,
-        metric: Metric | None,
+        model: Model | None,
         *,
         anchor: bool = False,
         near: bool = False,
-        blind: bool = False,
-    ) -> Metric:
-        """All folds at these values of λ. `blind`: the starts' gradients are not known."""
-        driver, count = self.driver, len(starts)
-        spare = np.minimum(np.arange(self.width), len(indices) - 1)
-        block = self._block(np.repeat(np.arange(count), self.width), np.tile(indices[spare], count))
-        starts = starts[:, spare].reshape(-1, *starts.shape[2:])
-        state = self._start(block, starts)
-        middle = len(indices) // 2
-        if metric is None:
-            metric = driver.metric(block, middle, state.trial, 0.1, coarse=driver.coarse)
-        if not (near or blind):
+        known: bool = True,
+    ) -> Model:
+        """All folds at these values of λ. `known`: the starts come with their gradients."""
+        driver, count, middle = self.driver, len(starts), len(indices) // 2
+        where = np.repeat(np.arange(count), len(indices)), np.tile(indices, count)
+        block = self._block(*where)
+        state = self._start(block, starts.reshape(-1, *starts.shape[2:]), known=known)
+        model = model or driver.model(block, middle, state.trial[middle], 0.1, coarse=driver.coarse)
+        if known and not near:
             # The gradient at the start is known or foreseen, so the first step needs no pass.
-            state = driver.propose(state, block.lanes, metric, np.zeros(len(starts), bool))
+            state = driver.propose(block, state, model, np.zeros(len(state.trial), bool))
             if anchor:
-                metric = driver.metric(block, middle, state.trial, 1e-3, coarse=driver.coarse)
-        state, metric = driver.converge(block, state, metric, near=near)
-        self._record(block, state, np.ix_(range(count), indices[spare]))
-        self.problem.job.advance(count * len(indices))
-        return metric
+                model = driver.model(block, middle, state.trial[middle], 1e-3, coarse=driver.coarse)
+        ends, model = driver.converge(block, state, model, near=near)
+        self._record(where, ends)
+        self.problem.job.advance(len(state.trial))
+        return model
 
-    def _solve_alone(self, position: int, index: int) -> None:
-        lanes = len(self.origins) * self.width
-        block = self._block(np.full(lanes, position), np.full(lanes, index))
-        starts = np.repeat(self._latest(slice(position, position + 1), index), lanes, axis=0)
-        state = self.driver.alone(block, self._start(block, starts))
-        self._record(block, state, (np.full(lanes, position), np.full(lanes, index)))
-
-    def _latest(self, positions: slice, stop: int) -> np.ndarray:
+    def _latest(self, stop: int) -> np.ndarray:
         """Each fold's last converged point before index `stop`, or else its origin."""
-        latest = self.origins[positions].copy()
-        for point, points, status in zip(
-            latest, self.points[positions], self.status[positions], strict=True
-        ):
-            solved = np.flatnonzero(
-                (status[:stop] == CONVERGED) & points[:stop].any(axis=(1, 2, 3))
-            )
-            if len(solved):
-                point[:] = points[solved[-1]]
-        return latest
+        solved = np.where(self.status[:, :stop] == CONVERGED, np.arange(stop), -1).max(1, initial=-1)
+        found = self.points[np.arange(len(solved)), solved]
+        return np.where(solved[:, None, None, None] >= 0, found, self.origins)
 
     def _block(self, positions: np.ndarray, indices: np.ndarray) -> Block:
-        lanes = Lane(*(field[positions] for field in self.lanes))
-        lanes = lanes._replace(strength=lanes.strength * self.lams[indices])
-        return Block(lanes, self.passes.views(positions), self.ceilings[positions])
+        lanes = take(self.lanes, positions)
+        return Block(lanes._replace(strength=lanes.strength * self.lams[indices]), positions)
 
-    def _start(self, block: Block, starts: np.ndarray) -> State:
-        theta, reg = starts[:, 0].copy(), self.problem.reg.padded(self.passes.size)
-        if reg.selects:
-            scale, alive = block.lanes.scale[:, None], block.lanes.spread[:, None, 1:] > 0
-            theta[..., 1:] = reg.at(0.0, scale, alive).clip(theta[..., 1:])
-        return newton.start(theta, starts[:, 1], block.ceiling)
+    def _start(self, block: Block, starts: np.ndarray, *, known: bool) -> State:
+        theta = starts[:, 0].copy()
+        theta[..., 1:] = np.clip(theta[..., 1:], block.lanes.lower, block.lanes.upper)
+        # An infinite bound on J has the start evaluated before any step is taken from it.
+        known &= (theta == starts[:, 0]).all(axis=(1, 2))
+        return newton.start(theta, starts[:, 1], np.where(known, np.finfo(float).max, np.inf))
 
-    def _record(self, block: Block, state: State, where: tuple[np.ndarray, ...]) -> None:
-        state = jax.device_get(state._replace(history=None, mixed=None))
-        shape = np.broadcast_shapes(*(index.shape for index in where))
-        self.points[where] = state.best[:, :2].reshape(*shape, *self.origins.shape[1:])
-        self.optimality[where] = state.optimality.reshape(shape)
-        self.status[where] = self.driver.status(block, state).reshape(shape)
+    def _record(self, where: tuple[np.ndarray, np.ndarray], ends: Ends) -> None:
+        self.points[where], self.optimality[where], self.status[where] = ends
 
 
 def _anchors(lams: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
-"""X on the device in chunks, and the passes over it that Newton's method makes."""
+"""X in chunks where the work is done, and the passes over it that Newton's method makes."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -7,17 +8,25 @@ import jax
 import numpy as np
 
 from jaxreg.design import rows as sums
-from jaxreg.design.rows import Rows, View
+from jaxreg.design.rows import Targets
 from jaxreg.engine import rowwise, sizes
 from jaxreg.engine.problem import Problem
 from jaxreg.objective.losses import AbstractLoss
 
+Chunk = tuple[Any, Targets]
+
+_compiled_gradient = jax.jit(sums.loss_and_gradient, static_argnames="valued")
+_compiled_hessian = jax.jit(sums.hessian, static_argnames="coupled")
+
 
 class Passes:
-    """One copy of X, centred and scaled once, serves all of `folds`."""
+    """One copy of X, centred and scaled once, serves all of `folds`.
 
-    def __init__(self, problem: Problem, folds: range, size: int) -> None:
-        self.problem, self.folds, self.size = problem, folds, size
+    A lane names its fold by position among those. The fold's own centre and scale go on θ.
+    """
+
+    def __init__(self, problem: Problem, folds: range, width: int) -> None:
+        self.problem, self.folds, self.width = problem, folds, width
         scalings = [problem.cells.scaling(fold) for fold in folds]
         centres = np.array([scaling.centre for scaling in scalings])
         spreads = np.array([scaling.spread * scaling.scale for scaling in scalings])
@@ -25,68 +34,90 @@ class Passes:
         calmest = np.where(spreads > 0, spreads, np.inf).argmin(axis=0)
         self._centre = centres[calmest, np.arange(problem.n)]
         self._scale = np.where(spreads.any(axis=0), spreads.max(axis=0), 1)
-        self._shifts = sizes.pad((centres - self._centre) / self._scale, (size,))
-        self._gains = sizes.pad(np.array([s.gain for s in scalings]) * self._scale, (size,))
-
-    def views(self, positions: Any) -> View:
-        """For lanes of the folds at these positions in `folds`."""
-        return View(positions, self._shifts[positions], self._gains[positions])
+        gains = np.array([scaling.gain for scaling in scalings])
+        # A fold's [1 z] is the copy's [1 x]·gains, less shifts.
+        self._gains = np.insert(gains * self._scale, 0, 1, axis=1)[:, None]
+        self._shifts = np.insert((centres - self._centre) * gains, 0, 0, axis=1)[:, None]
 
     def loss_and_gradient(
-        self, views: View, thetas: Any, *, coarse: bool, valued: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
-        loss = self.problem.loss
-        parts = [
-            sums.loss_and_gradient(chunk, loss, views, thetas, valued=valued)
-            for chunk in self._chunks(coarse)
-        ]
-        values, gradients = zip(*parts, strict=True)
-        return sum(map(np.asarray, values)), sum(map(np.asarray, gradients))  # type: ignore[return-value]
+        self, positions: np.ndarray, thetas: np.ndarray, *, coarse: bool, valued: bool
+    ) -> tuple[np.ndarray | None, np.ndarray]:
+        """In float32 if `coarse`, and with J₀ only if `valued`."""
+        serial, count = self.problem.job.serial, len(thetas)
+        shared, folds = self._shared(positions, thetas, coarse), sizes.pad(positions, (self.width,))
+        if not serial:
+            shared = sizes.pad(shared, (self.width, *shared.shape[1:]))
+        work = sums.loss_and_gradient if serial else _compiled_gradient
+        losses, gradients = self._sum(
+            lambda chunk: work(*chunk, self.problem.loss, folds, shared, valued=valued), coarse
+        )
+        return losses[:count] if valued else None, self._own(positions, gradients[:count])
 
     def hessian(
         self,
         loss: AbstractLoss,
-        view: View,
+        position: int,
         theta: np.ndarray,
         floor: float,
         *,
         coarse: bool,
         coupled: bool,
     ) -> np.ndarray:
-        total: Any = 0
-        for chunk in self._chunks(coarse):
-            self.problem.job.advance()
-            total += np.asarray(sums.hessian(chunk, loss, view, theta, floor, coupled=coupled))
-        return total
+        shared = self._shared(position, theta, coarse)
+        work = sums.hessian if self.problem.job.serial else _compiled_hessian
+        [total] = self._sum(
+            lambda chunk: [work(*chunk, loss, int(position), shared, float(floor), coupled=coupled)],
+            coarse,
+        )
+        half = self._own(position, total).transpose(2, 3, 0, 1)
+        return self._own(position, half)
 
-    def _chunks(self, coarse: bool) -> list[Rows]:
-        return self._coarse if coarse else self._exact
+    def _shared(self, positions: Any, thetas: np.ndarray, coarse: bool) -> np.ndarray:
+        """From the lanes' own coordinates to the copy's."""
+        shared = thetas * self._gains[positions]
+        shared[..., 0] -= (thetas * self._shifts[positions]).sum(axis=-1)
+        return shared.astype(np.float32) if coarse else shared
+
+    def _own(self, positions: Any, gradients: np.ndarray) -> np.ndarray:
+        """The transpose of that map."""
+        return gradients * self._gains[positions] - gradients[..., :1] * self._shifts[positions]
+
+    def _sum(self, work: Callable[[Chunk], Any], coarse: bool) -> list[np.ndarray]:
+        job, totals = self.problem.job, None
+        job.advance()
+        for parts in job.each(work, self._coarse if coarse else self._exact, parallel=job.serial):
+            parts = [np.asarray(part, np.float64) for part in parts]
+            totals = parts if totals is None else [a + b for a, b in zip(totals, parts, strict=True)]
+        assert totals is not None
+        return totals
 
     @cached_property
-    def _exact(self) -> list[Rows]:
-        problem = self.problem
+    def _exact(self) -> list[Chunk]:
+        problem, job = self.problem, self.problem.job
         shares = np.array([problem.shares(fold) for fold in self.folds])
         used = np.flatnonzero(shares.any(axis=0))
-        most = max(sizes.CHUNK // 2 // max(self.size, 64), 1024) if problem.job.serial else 2**18
-        pieces = sizes.slices(len(used), most)
-        length = sizes.padded(pieces[0].stop, steps=4 if len(pieces) == 1 else 16)
+        most = min(max(sizes.CHUNK // 2 // problem.n, 512), 8192) if job.serial else 2**18
+        count = -(-len(used) // most)
+        count += count % 2 * (count > 1)  # so that two threads finish together
+        pieces = sizes.slices(len(used), -(-len(used) // count))
+        length = sizes.padded(pieces[0].stop, steps=4 if len(pieces) == 1 else 64)
 
-        def chunk(piece: slice) -> Rows:
+        def chunk(piece: slice) -> Chunk:
             rows, count = np.resize(used[piece], length), piece.stop - piece.start
-            X = np.asarray(problem.X[rows], np.float64)
-            X -= self._centre
-            X /= self._scale
+            X = np.empty((length, 1 + problem.n))
+            X[:, 0] = 1
+            np.subtract(problem.X[rows], self._centre, out=X[:, 1:])
+            X[:, 1:] /= self._scale
             y, offset = (rowwise.rows_last(part, rows)[0] for part in (problem.y, problem.offset))
-            weights = sizes.pad(shares[:, rows[:count]], (length,))
-            return jax.device_put(Rows(sizes.pad(X, (self.size,)), y, offset, weights))
+            targets = Targets(y, offset, sizes.pad(shares[:, rows[:count]], (length,)))
+            return X if job.serial else jax.device_put(X), jax.device_put(targets)
 
-        return list(problem.job.each(chunk, pieces))
+        return list(job.each(chunk, pieces))
 
     @cached_property
-    def _coarse(self) -> list[Rows]:
-        return [_to_float32(chunk) for chunk in self._exact]
+    def _coarse(self) -> list[Chunk]:
+        def shorten(chunk: Chunk) -> Chunk:
+            targets = Targets(*(np.asarray(part, np.float32) for part in chunk[1]))
+            return chunk[0].astype(np.float32), jax.device_put(targets)
 
-
-@jax.jit
-def _to_float32(rows: Rows) -> Rows:
-    return Rows(*(part.astype(np.float32) for part in rows))
+        return list(self.problem.job.each(shorten, self._exact))

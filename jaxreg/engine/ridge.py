@@ -18,6 +18,8 @@ from jaxreg.solvers import spectral
 from jaxreg.solvers.certificate import status_of, violation
 from jaxreg.solvers.spectral import Spectrum
 
+MAX_STACKED = 2000  # features up to which a λ may have a QR decomposition of its own
+
 
 class Ridge:
     def __init__(self, problem: Problem) -> None:
@@ -85,8 +87,7 @@ class Decomposition:
         optimality = np.zeros((len(lams), targets))
         for piece in sizes.row_slices(len(lams), targets * n):
             self.problem.job.advance()
-            theta[piece], settled[piece] = self._solve(ridges[piece])
-            optimality[piece] = self._certify(ridges[piece], theta[piece])
+            theta[piece], optimality[piece], settled[piece] = self._solve(ridges[piece])
         status = status_of(optimality, self.problem.tol, settled[:, None])
         theta /= self.scaling.scale
         intercepts = self.baseline.bias[:, 0] - theta @ self.scaling.centre
@@ -94,23 +95,24 @@ class Decomposition:
             self._refine(theta[-1], intercepts[-1])
         return Path(theta[:, :, None], intercepts[..., None], optimality, status)
 
-    def _solve(self, ridges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _solve(self, ridges: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """θ, its optimality, and whether the decomposition could resolve it."""
         spectrum = self.spectrum(ridges[-1])
         theta = spectrum.coefficients(ridges)
-        settled = ridges >= spectrum.reach
+        theta *= self.scaling.alive
+        optimality, settled = self._certify(ridges, theta), ridges >= spectrum.reach
+        failed = ~settled | ~(optimality <= self.problem.tol / 10).all(axis=1)
+        if failed.any() and self.problem.n <= MAX_STACKED:
+            for i in np.flatnonzero(failed):
+                self.problem.job.advance()
+                theta[i] = spectral.solve_stacked(*self._anchored, ridges[i] * self.factors)
+            theta *= self.scaling.alive
+            optimality, settled = self._certify(ridges, theta), settled | failed
         if spectrum is not self._quick:
-            if self.problem.n <= 2000:
-                for i in np.flatnonzero(~settled):
-                    theta[i], settled[i] = self._solve_alone(ridges[i]), True
             penalties = ridges[:, None] * self.factors
             drowned = spectral.drowns(penalties, self.scaling.spread, self._rounding)
             settled &= self._truncated.clear | drowned
-        theta *= self.scaling.alive
-        return theta, settled
-
-    def _solve_alone(self, ridge: float) -> np.ndarray:
-        self.problem.job.advance()
-        return spectral.solve_stacked(*self._anchored, ridge * self.factors)
+        return theta, optimality, settled
 
     def _certify(self, ridges: np.ndarray, theta: np.ndarray) -> np.ndarray:
         flat = theta.reshape(-1, self.problem.n)

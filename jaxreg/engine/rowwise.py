@@ -11,7 +11,6 @@ from jaxreg.engine import sizes
 from jaxreg.engine.problem import Path, Problem
 from jaxreg.objective.arrays import Array
 from jaxreg.objective.losses import AbstractLoss
-from jaxreg.objective.regularisers import Regulariser
 from jaxreg.solvers.certificate import violation
 
 
@@ -73,21 +72,8 @@ def residuals(
 ) -> np.ndarray:
     """The optimality residuals of θ (L, targets, outputs, n) on z, given J₀'s gradient."""
     scaling, strengths = problem.cells.scaling(fold), lams / (2 * problem.cells.weights[fold])
-    if problem.reg.selects:
-        reg = problem.reg.at(strengths[:, None, None, None], scaling.scale, scaling.alive)
-        return reg.residual(theta, gradient, scaling.spread**2)
-    return np.asarray(_traced_residuals(problem.reg, strengths, scaling, theta, gradient))
-
-
-@jax.jit
-def _traced_residuals(
-    reg: Regulariser, strengths: Array, scaling: Scaling, thetas: Array, gradients: Array
-) -> Array:
-    def at(strength: Array, theta: Array, gradient: Array) -> Array:
-        bound = reg.at(strength, scaling.scale, scaling.alive)
-        return jax.vmap(bound.residual, (0, 0, None))(theta, gradient, scaling.spread**2)
-
-    return jax.vmap(at)(strengths, thetas, gradients)
+    reg = problem.reg.at(strengths[:, None, None, None], scaling.scale, scaling.alive)
+    return reg.residual(theta, gradient, scaling.spread**2)
 
 
 def optimality(

@@ -68,7 +68,7 @@ class WorkingSetPath:
                 urgency = np.max([entry(g[0, :, 1:]) / lam for g, lam in zip(gradient, block)], 0)
                 # The set only grows within a block, so this ends.
                 needed |= held
-                needed[_likeliest(np.where(needed, 0, urgency * missed), max(held.sum(), 16))] = (
+                needed[_likeliest(np.where(missed, urgency, 0), max(held.sum(), 16))] = (
                     True
                 )
             status = np.maximum(path.status, status_of(optimality, problem.tol, True))

@@ -12,7 +12,7 @@ from jaxreg.functional.objective import total_cost
 from jaxreg.functional.solution import Solution, solution_of
 from jaxreg.objective.arrays import Array, divide, dot
 from jaxreg.objective.regularisers import Entrywise
-from jaxreg.solvers import certificate, newton
+from jaxreg.solvers import certificate
 from jaxreg.solvers.implicit import remaining_step
 from jaxreg.solvers.linear import largest_eigenvalue
 from jaxreg.solvers.single import Outcome, Single
@@ -70,12 +70,11 @@ def _descend(inputs: Inputs, key: Array, rate: Array, *, steps: int, optimizer: 
         # The certificate speaks of centred features, whatever the descent runs on.
         centre = dot(fit.shares, fit.Z) * inputs.intercept
         centred = fit._replace(Z=fit.Z - centre)
-        lane = centred.baseline(inputs.outputs)[2]
+        lane = centred.baseline(inputs.outputs)[1]
 
         def optimality(theta: Array, slope: Array) -> Array:
             slope = slope.at[:, 1:].add(-slope[:, :1] * centre)
-            residual = newton.residual(lane, fit.reg, theta, slope)
-            return certificate.violation(residual, fit.spread, lane.gradient_scale)
+            return lane.violation(lane.residual(fit.reg, theta, slope))
 
         size = jnp.append(1, dot(fit.shares, fit.Z**2) ** 0.5)
         start = noise * divide(0.01 * lane.unit, size).at[0].multiply(inputs.intercept)

@@ -30,7 +30,7 @@ def normal_equation(X: Any, y: Any, lam: Any, **options: Any) -> Solution:
 def _solve(inputs: Inputs, *, by_rows: bool) -> Solution:
     def one(mapped: Mapped) -> Outcome:
         fit, root = mapped.fit, mapped.fit.shares**0.5
-        _, start, lane = jax.lax.stop_gradient(fit).baseline(1)
+        start, lane = jax.lax.stop_gradient(fit).baseline(1)
         bias = dot(fit.y - fit.offset, fit.shares) * inputs.intercept
         Z, y = fit.Z * root[:, None], (fit.y - fit.offset - bias)[0] * root
         if by_rows:

@@ -1,6 +1,7 @@
 """What lets one piece of code run traced in JAX and, on a CPU, directly on NumPy's BLAS."""
 
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -8,11 +9,15 @@ import numpy as np
 
 # A NumPy array, a JAX array or a tracer. Their stubs have no common type worth checking.
 Array: TypeAlias = Any
+State = TypeVar("State")
 
 
 def namespace(*arrays: Array) -> Any:
     """`jax.numpy` if any of the arrays is JAX's, else `numpy`."""
-    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+    for array in arrays:
+        if type(array) is not np.ndarray and isinstance(array, jax.Array):
+            return jnp
+    return np
 
 
 def dot(a: Array, b: Array) -> Array:
@@ -30,3 +35,22 @@ def safe_sqrt(a: Array) -> Array:
     """The root of `max(a, 0)`, with derivative 0 where that is 0."""
     xp = namespace(a)
     return xp.where(a <= 0, 0, xp.sqrt(xp.where(a <= 0, 1, a)))
+
+
+def while_loop(going: Callable[[State], Array], step: Callable[[State], State], state: State) -> State:
+    """`lax.while_loop`, or Python's where the state holds no JAX array."""
+    if namespace(*jax.tree.leaves(state)) is jnp:
+        return jax.lax.while_loop(going, step, state)
+    while going(state):
+        state = step(state)
+    return state
+
+
+def like(model: Array, value: Array) -> Array:
+    """A compiled function's result, as NumPy's if its input was."""
+    return value if namespace(model) is jnp else jax.tree.map(np.asarray, value)
+
+
+def lift(value: Array, axes: int = 2) -> Array:
+    """One value per lane, with axes added so that it multiplies each lane's array."""
+    return namespace(value).asarray(value)[(..., *[None] * axes)]

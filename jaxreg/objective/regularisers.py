@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import register_dataclass
 
-from jaxreg.objective.arrays import Array, divide, namespace, safe_sqrt
+from jaxreg.objective.arrays import Array, divide, lift, like, namespace, safe_sqrt
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,10 @@ class Regulariser:
     def residual(self, theta: Array, gradient: Array, variance: Array) -> Array:
         """The subgradient of least norm of J, given J₀'s gradient: zero at the optimum only."""
         raise NotImplementedError
+
+    def hessian(self, theta: Array) -> Array:
+        """Of `value` where it is smooth, as a square matrix over θ's entries."""
+        return like(theta, _hessian(self, theta)).reshape(theta.size, theta.size)
 
     def pull(self, gradient: Array) -> Array:
         """For each feature, the multiple of this strength that holds it at zero."""
@@ -107,6 +111,11 @@ class Regulariser:
         return namespace(blocked).where(blocked, 0, slope)
 
 
+@jax.jit
+def _hessian(reg: Regulariser, theta: Array) -> Array:
+    return jax.hessian(reg.value)(theta)
+
+
 def _ratio(force: Array, hold: Array) -> Array:
     return namespace(force, hold).where((hold == 0) & (force > 0), np.inf, divide(force, hold))
 
@@ -154,6 +163,20 @@ class Entrywise(Regulariser):
             l1 = self.l1
             slope = slope + xp.where(theta == 0, xp.clip(-slope, -l1, l1), l1 * xp.sign(theta))
         return self.feasible(theta, slope)
+
+    def slope(self, theta: Array, gradient: Array) -> Array:
+        """J's gradient on the support."""
+        return gradient + self.l2 * theta + self.l1 * namespace(theta).sign(theta)
+
+    def change(self, theta: Array, gradient: Array, step: Array, response: Array) -> Array:
+        """J's change over a step that changes a quadratic J₀'s gradient by `response`."""
+        # Term by term, so that nothing large cancels.
+        smooth = step * (gradient + response / 2 + self.l2 * (theta + step / 2))
+        return (smooth + self.l1 * (abs(theta + step) - abs(theta))).sum(axis=(-2, -1))
+
+    def hessian(self, theta: Array) -> Array:
+        xp = namespace(theta, self.l2)
+        return xp.diag(xp.broadcast_to(self.l2, theta.shape).ravel())
 
     def pull(self, gradient: Array) -> Array:
         return _ratio(abs(gradient), self.l1).max(axis=-2, keepdims=True)
@@ -233,24 +256,37 @@ class Custom(Regulariser):
 
     def at(self, strength: Array, scale: Array, alive: Array) -> Self:
         # A penalty that ties features together gives even a constant column a coefficient.
-        return replace(self, strength=strength)
+        edge = namespace(scale).full_like(scale, np.inf)
+        return replace(self, strength=strength, lower=-edge, upper=edge)
 
     def _as_given(self, theta: Array) -> Array:
         return theta[0, : self.n] if len(theta) == 1 else theta[:, : self.n].T
 
     def value(self, theta: Array) -> Array:
-        return self.strength * self.function(self._as_given(theta))
+        return like(theta, self._value(theta))
 
     def prox(self, theta: Array, step: Array) -> Array:
         assert self.proximal is not None
-        moved = self.proximal(self._as_given(theta), jnp.min(step) * self.strength)
+        moved = self.proximal(self._as_given(theta), jnp.min(step * self.strength))
         return jnp.zeros_like(theta).at[:, : self.n].set(moved.T)
 
     def residual(self, theta: Array, gradient: Array, variance: Array) -> Array:
+        return like(theta, self._residual(theta, gradient, variance))
+
+    @jax.jit
+    def _value(self, theta: Array) -> Array:
+        each = jnp.vectorize(lambda theta: self.function(self._as_given(theta)), signature="(k,n)->()")
+        return (self.strength * lift(each(theta)))[..., 0, 0]
+
+    @jax.jit
+    def _residual(self, theta: Array, gradient: Array, variance: Array) -> Array:
         if self.smooth:
-            return gradient + jax.grad(self.value)(theta)
-        step = 1 / jnp.where(variance.max() > 0, variance.max(), 1)
-        return (theta - self.prox(theta - step * gradient, step)) / step
+            return gradient + jax.grad(lambda theta: self._value(theta).sum())(theta)
+        largest = variance.max(axis=-1, keepdims=True)
+        step = 1 / jnp.where(largest > 0, largest, 1)
+        prox = jnp.vectorize(replace(self, strength=1.0).prox, signature="(k,n),(k,n)->(k,n)")
+        steps = jnp.broadcast_to(step * self.strength, theta.shape)
+        return (theta - prox(theta - step * gradient, steps)) / step
 
     def pull(self, gradient: Array) -> Array:
         shape = (1, gradient.shape[-1])

@@ -45,8 +45,7 @@ def sweep(X: Any, y: Any, **options: Any) -> Sweep:
     """
     settings = Options.given(options)
     job = Job(settings.device, settings.progress)
-    # A lane that overflows says so in its status.
-    with job.running(), np.errstate(all="ignore"):
+    with job.running():
         return run(Study(X, y, settings, job))
 
 

@@ -21,7 +21,7 @@ from jaxreg.results.model import Model
 from jaxreg.selection.options import Options, check_whole
 from jaxreg.selection.study import Study
 from jaxreg.selection.sweep import run
-from jaxreg.solvers.linear import solve_positive
+from jaxreg.solvers.linear import positive_solver
 
 REACH = 14.0  # how far log λ may move from the best single λ
 # Rprop reads only signs, so it crosses the plateaus where a group is all but out or all but free.
@@ -43,7 +43,7 @@ def tune(X: Any, y: Any, *, feature_groups: Any, steps: int = 40, **options: Any
     if settings.select != "min":
         raise ValueError('tune minimises the held-out loss, so select must be "min"')
     job = Job(settings.device, settings.progress)
-    with job.running(), np.errstate(all="ignore"):
+    with job.running():
         study = Study(X, y, settings, job)
         groups = _group_numbers(study, feature_groups)
         start = np.full(groups.max() + 1, np.log(max(np.max(run(study).best_lam), 1e-12)))
@@ -115,7 +115,7 @@ def _by_moments(data: tuple[Any, Any, Array, Moments], groups: Array, logs: Arra
     (gram, yx, factors), scaling, bias, held_out = data
     system = gram + jnp.diag(factors * jnp.exp(logs)[groups])
     theta = jax.lax.custom_linear_solve(
-        partial(dot, system), yx, lambda _, right: solve_positive(system, right), symmetric=True
+        partial(dot, system), yx, lambda _, right: positive_solver(system)(right), symmetric=True
     )
     return (
         held_out.squared_error(*scaling.to_user(theta[None], bias[0]))[0][0] / held_out.weight / 2

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxreg.design.rows import mean_loss
-from jaxreg.objective.arrays import Array, divide, dot
+from jaxreg.objective.arrays import Array, divide, like, namespace, while_loop
 from jaxreg.objective.links import predictor_of
 from jaxreg.objective.losses import AbstractLoss
 
 
-class Baseline(NamedTuple):
+class BiasFit(NamedTuple):
     bias: Array  # (outputs,)
     loss: Array
     slopes: Array  # (outputs, rows), times the rows' weights
@@ -20,53 +20,52 @@ class Baseline(NamedTuple):
     unit: Array  # of η
 
 
-def fit_baseline(
+def fit_bias(
     loss: AbstractLoss, y: Array, offset: Array, shares: Array, intercept: Array, outputs: int
-) -> Baseline:
-    """For weights that sum to 1. Without an intercept the bias is 0."""
-    unit = _eta_unit(loss, y - offset, shares)
-    bias = jnp.where(intercept, _best_bias(loss, y, offset, shares, outputs, unit), 0)
-    eta = jnp.where(shares > 0, bias[:, None] + offset, 0)
-    slopes = loss.slopes(eta, y)
-    curvature = (shares * jnp.trace(loss.curvatures(eta, y))).sum() / outputs
-    # Where the bias alone fits perfectly the slopes are rounding, and no scale to judge by.
-    rounding = curvature * (1e-3 * (loss.link != "identity") + 1e-5 * abs(bias).max())
-    slope = jnp.maximum((shares * slopes**2).sum() ** 0.5, rounding)
-    return Baseline(bias, mean_loss(loss, eta, y, shares), shares * slopes, slope, curvature, unit)
-
-
-def _best_bias(
-    loss: AbstractLoss, y: Array, offset: Array, weights: Array, outputs: int, unit: Array
-) -> Array:
-    if loss.link == "softmax":
-        shares = dot((jnp.arange(outputs)[:, None] == y).astype(y.dtype), weights)
-        return predictor_of(shares, loss.link)
-
-    def slope(bias: Array) -> Array:
-        return jax.grad(lambda b: mean_loss(loss, b[:, None] + offset, y, weights))(bias)
+) -> BiasFit:
+    """For y and offset (columns, rows) and weights that sum to 1. Without an intercept it is 0."""
+    xp, unit = namespace(y, offset, shares), _eta_unit(loss, y - offset, shares)
+    means = (xp.arange(outputs)[:, None] == y) if loss.link == "softmax" else y
+    # For a likelihood with no offset this is the answer already.
+    bias = predictor_of((means * shares).sum(axis=1), loss.link) - (offset * shares).sum(axis=1)
 
     def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        bias, low, high, reach, _, turn = state
-        gradient, curvature = jax.jvp(slope, (bias,), (jnp.ones_like(bias),))
-        low, high = jnp.where(gradient < 0, bias, low), jnp.where(gradient > 0, bias, high)
-        move = jnp.where(curvature > 0, -divide(gradient, curvature), -jnp.sign(gradient) * reach)
-        new = bias + jnp.clip(move, -reach, reach)
-        new = jnp.where((low <= new) & (new <= high), new, (low + high) / 2)
-        moving = abs(new - bias) > 4 * jnp.finfo(bias.dtype).eps * (abs(bias) + unit)
-        return new, low, high, 2 * reach, moving.any(), turn + 1
+        """Newton's method inside a bracket."""
+        bias, low, high, reach, turn = state[1:6]
+        found = like(bias, _expand(loss, bias, y, offset, shares))
+        gradient, curvature = found[1].sum(axis=1), found[3]
+        low, high = xp.where(gradient < 0, bias, low), xp.where(gradient > 0, bias, high)
+        move = xp.where(curvature > 0, -divide(gradient, curvature), -xp.sign(gradient) * reach)
+        new = bias + xp.clip(move, -reach, reach)
+        new = xp.where((low <= new) & (new <= high), new, (low + high) / 2)
+        moving = (abs(new - bias) > 64 * xp.finfo(bias.dtype).eps * (abs(bias) + unit)).any()
+        moving &= (turn < 60) & (intercept > 0) & (loss.link != "softmax")
+        return moving, xp.where(moving, new, bias), low, high, 2 * reach, turn + 1, found
 
-    # Newton's method inside a bracket. The start is already exact for a likelihood with no offset.
-    bias = predictor_of(dot(y, weights), loss.link) - dot(offset, weights)
-    edge = jnp.full_like(bias, jnp.inf)
-    start = (bias, -edge, edge, unit, True, 0)
-    return jax.lax.while_loop(lambda state: state[4] & (state[5] < 60), step, start)[0]
+    edge, zero = xp.full_like(bias, np.inf), xp.zeros((), bias.dtype)
+    blank = (zero, xp.zeros((outputs, len(shares)), bias.dtype), zero, 0 * bias)
+    end = while_loop(lambda s: s[0], step, (True, bias * intercept, -edge, edge, unit, 0, blank))
+    bias, (value, slopes, square, curvature) = end[1], end[-1]
+    # Where the bias alone fits perfectly the slopes are rounding, and no scale to judge by.
+    rounding = curvature.mean() * (1e-3 * (loss.link != "identity") + 1e-5 * abs(bias).max())
+    return BiasFit(bias, value, slopes, xp.maximum(square**0.5, rounding), curvature.mean(), unit)
 
 
-def _eta_unit(loss: AbstractLoss, y: Array, weights: Array) -> Array:
+@jax.jit
+def _expand(loss: AbstractLoss, bias: Array, y: Array, offset: Array, shares: Array) -> tuple:
+    """J₀, the weighted slopes, their mean square, and each output's mean curvature."""
+    eta = jnp.where(shares > 0, bias[:, None] + offset, 0)
+    slopes, bends = loss.slopes(eta, y), jnp.diagonal(loss.curvatures(eta, y)).T
+    value, square = (shares * loss.rows(eta, y)).sum(), (shares * slopes**2).sum()
+    return value, shares * slopes, square, (shares * bends).sum(axis=1)
+
+
+def _eta_unit(loss: AbstractLoss, y: Array, shares: Array) -> Array:
     """sd(y) where η is in the units of y, else 1."""
+    xp = namespace(y, shares)
     if loss.link != "identity":
-        return jnp.ones((), y.dtype)
-    mean = dot(y, weights)[:, None]
-    sd = dot((y - mean) ** 2, weights).mean() ** 0.5
-    size = jnp.maximum(sd, jnp.finfo(y.dtype).eps ** 0.5 * abs(mean).max())
-    return jnp.where(size > 0, size, 1)
+        return xp.ones((), y.dtype)
+    mean = (y * shares).sum(axis=1, keepdims=True)
+    sd = ((y - mean) ** 2 * shares).sum(axis=1).mean() ** 0.5
+    size = xp.maximum(sd, xp.finfo(y.dtype).eps ** 0.5 * abs(mean).max())
+    return xp.where(size > 0, size, 1)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.objective.arrays import Array, dot
-from jaxreg.solvers.linear import solve_positive
+from jaxreg.solvers.linear import positive_solver
 from jaxreg.solvers.single import Outcome, Single
 
 MAX_DENSE = 600  # unknowns up to which the linear system is factorised
@@ -83,7 +83,7 @@ def _settle(fit: Single, theta: Array, steps: Array, push: Array) -> Array:
         if theta.size > MAX_DENSE:
             tol = jnp.finfo(theta.dtype).eps ** 0.75
             return jax.scipy.sparse.linalg.cg(system, right, tol=tol, maxiter=4 * theta.size)[0]
-        return solve_positive(jax.vmap(system)(jnp.eye(theta.size, dtype=theta.dtype)), right)
+        return positive_solver(jax.vmap(system)(jnp.eye(theta.size, dtype=theta.dtype)))(right)
 
     right = (prox(descent(push)) / root).ravel()
     u = jax.lax.custom_linear_solve(system, right, solve, symmetric=True)

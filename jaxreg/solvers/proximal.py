@@ -8,16 +8,11 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from jaxreg.objective.arrays import Array, divide, dot
+from jaxreg.objective.arrays import Array, divide
 from jaxreg.objective.regularisers import Regulariser
-from jaxreg.solvers.linear import largest_eigenvalue
+from jaxreg.solvers.linear import largest_eigenvalue, times
 
 STEPS_PER_CHECK = 10
-
-
-def times(theta: Array, gram: Array) -> Array:
-    """θ·G, where G acts on each output of θ (outputs, n) alike, or on all of them at once."""
-    return dot(theta.reshape(-1, len(gram)), gram).reshape(theta.shape)
 
 
 def safe_steps(gram: Array, reg: Regulariser) -> Array:
@@ -57,6 +52,7 @@ def descend(
     return jax.lax.while_loop(unfinished, advance, (start, 0))[0][:2]
 
 
+@jax.jit
 def finish(
     gram: Array, reg: Regulariser, theta: Array, gradient: Array
 ) -> tuple[Array, Array, Array]:

@@ -1,21 +1,23 @@
 """Minimise a quadratic plus a kinked penalty: the lasso, and each Newton step for other losses.
 
-A cheap first-order descent finds the support. Where that is slow, or its answer cannot be shown
-to be near the optimum, an exact step finishes the work.
+A compiled first-order descent finds the support, and usually the answer. Where it is slow, or its
+answer cannot be shown to be near the optimum, exact steps finish the work.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxreg.objective.arrays import Array, divide
+from jaxreg.objective.arrays import Array, divide, like, namespace, while_loop
 from jaxreg.objective.regularisers import Entrywise, Regulariser
-from jaxreg.solvers import coordinate, proximal
+from jaxreg.solvers import coordinate, proximal, support
 from jaxreg.solvers.certificate import STEP_LIMIT, violation
-from jaxreg.solvers.proximal import times
+from jaxreg.solvers.linear import times
 
 MAX_TURNS = 40
 
@@ -26,53 +28,60 @@ class Goal(NamedTuple):
     variance: Array  # of η, weighted by curvature: the unit of the remaining step
 
 
+class Point(NamedTuple):
+    theta: Array
+    gradient: Array  # of the quadratic
+    settled: Array  # within the goal, and shown to be near the optimum
+
+
+def descend(
+    gram: Array, reg: Regulariser, theta: Array, gradient: Array, goal: Goal, *, serial: bool
+) -> Point:
+    """The first-order descent. `serial` allows scalar loops, which suit one lane on one core."""
+    if not (serial and isinstance(reg, Entrywise)):
+        excess = partial(_excess, reg, goal)
+        theta, gradient = proximal.descend(gram, reg, theta, gradient, partial(excess, True))
+        return Point(theta, gradient, excess(False, theta, gradient) <= 1)
+    row_reg = _tiled(reg, len(gram))
+    row_goal = goal._replace(spread=jnp.tile(goal.spread, len(gram) // len(goal.spread)))
+
+    def row(theta: Array, gradient: Array) -> tuple[Array, ...]:
+        excess = partial(_excess, row_reg, row_goal)
+        end = coordinate.descend(gram, row_reg, theta, gradient, partial(excess, True))
+        return end[0], end[1], excess(False, *end[:2])
+
+    theta, gradient, excess = _each_row(row, gram, theta, gradient)
+    return Point(theta, gradient, excess <= 1)
+
+
+def settle(
+    gram: Array, reg: Regulariser, point: Point, goal: Goal, again: Callable[[Array, Array], Point]
+) -> Point:
+    """Alternate exact steps with the descent (`again`) until the point has settled."""
+
+    def turn(state: tuple[Point, Array]) -> tuple[Point, Array]:
+        theta, gradient, _ = state[0]
+        if isinstance(reg, Entrywise):
+            exact = partial(support.finish, gram, _tiled(reg, len(gram)))
+            theta, gradient, left = _each_row(exact, gram, theta, gradient)
+        else:
+            theta, gradient, left = like(theta, proximal.finish(gram, reg, theta, gradient))
+        residual = reg.residual(theta, gradient, goal.spread**2)
+        small = violation(residual, goal.spread, goal.residual) <= 1
+        point = Point(theta, gradient, small & (left <= STEP_LIMIT**2 * goal.variance))
+        if namespace(theta) is np:
+            return point if point.settled else again(theta, gradient), state[1] + 1
+        return jax.lax.cond(point.settled, lambda: point, lambda: again(theta, gradient)), state[1] + 1
+
+    return while_loop(lambda state: ~state[0].settled & (state[1] < MAX_TURNS), turn, (point, 0))[0]
+
+
 def minimise(
     gram: Array, reg: Regulariser, theta: Array, gradient: Array, goal: Goal, *, serial: bool
-) -> tuple[Array, Array, Array]:
-    """From θ, where the quadratic has this gradient: the optimum, its gradient, and `settled`.
-
-    `serial` allows scalar loops and branches, which suit one lane on one core.
-    """
-    if isinstance(reg, Entrywise) and len(theta) > 1:
-        return _entrywise_outputs(gram, reg, theta, gradient, goal, serial=serial)
-    descend: Any = proximal.descend
-    finish: Any = proximal.finish
-    if isinstance(reg, Entrywise):
-        finish = partial(coordinate.finish, sizes=_support_sizes(len(gram), serial))
-        descend = coordinate.descend if serial else descend
-
-    def measure(theta: Array, gradient: Array) -> tuple[Array, Array]:
-        """The residual and a bound on the remaining step, each over what is allowed."""
-        residual = reg.residual(theta, gradient, goal.spread**2)
-        # The duality gap: shrinking the dual point by `pull` makes it feasible.
-        pull = reg.pull(residual).max() if reg.selects else jnp.inf
-        gap = jnp.where(pull < 1, 2 * pull * reg.value(theta) + pull**2 * goal.variance, jnp.inf)
-        return violation(residual, goal.spread, goal.residual), gap / limit
-
-    def excess(theta: Array, gradient: Array) -> Array:
-        # A little more descent is cheaper than an exact step, if it proves the bound.
-        residual, gap = measure(theta, gradient)
-        return jnp.maximum(residual, jnp.where(gap < 1e3 * residual, gap, 0))
-
-    def turn(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        theta, gradient, _, _, turns = state
-        theta, gradient = descend(gram, reg, theta, gradient, excess)
-
-        def unproven(inner: tuple[Array, ...]) -> Array:
-            return inner[3] & (jnp.maximum(*measure(*inner[:2])) > 1)
-
-        # A loop of one turn at most: under `vmap`, unlike `cond`, it is skipped if no lane needs it.
-        theta, gradient, length, proven = jax.lax.while_loop(
-            unproven,
-            lambda inner: (*finish(gram, reg, *inner[:2]), False),
-            (theta, gradient, jnp.zeros((), theta.dtype), True),
-        )
-        settled = proven | (length <= limit)
-        return theta, gradient, settled, settled & ~(measure(theta, gradient)[0] > 1), turns + 1
-
-    limit = STEP_LIMIT**2 * goal.variance
-    start = (theta, gradient, False, False, 0)
-    return jax.lax.while_loop(lambda state: ~state[3] & (state[4] < MAX_TURNS), turn, start)[:3]
+) -> Point:
+    """Both, traced. Starting with the exact step leaves only one descent to compile."""
+    again = partial(descend, gram, reg, goal=goal, serial=serial)
+    return settle(gram, reg, Point(theta, gradient, jnp.array(False)), goal, again)
 
 
 class Trail(NamedTuple):
@@ -81,49 +90,96 @@ class Trail(NamedTuple):
     thetas: Array
     strengths: Array
 
+    def then(self, theta: Array, strength: Array) -> "Trail":
+        xp = namespace(theta, self.thetas)
+        return Trail(xp.stack([theta, self.thetas[0]]), xp.stack([strength, self.strengths[0]]))
+
 
 @partial(jax.jit, static_argnames="serial")
-def follow_path(
+def descend_path(
     gram: Array,
     yx: Array,
     reg: Regulariser,
-    strengths: Array,
     goal: Goal,
+    strengths: Array,
+    count: Array,
     trail: Trail,
     *,
     serial: bool,
-) -> tuple[Array, Array]:
-    """Minimise ½θGθ − θ·yx + penalty at falling strengths: each θ, and whether it has settled."""
+) -> tuple[Point, Array]:
+    """Descend on ½θGθ − θ·yx + penalty at the first `count` of some falling strengths.
 
-    def fit(trail: Trail, strength: Array) -> tuple[Trail, tuple[Array, Array]]:
+    Also gives how many were done, since one after another they stop at the first unsettled one.
+    """
+
+    def fit(trail: Trail, strength: Array) -> Point:
         (last, before), (at, earlier) = trail
         # The lasso's path is a straight line for as long as its support stands.
         ahead = last + jnp.clip(divide(strength - at, at - earlier), 0, 4) * (last - before)
         theta = reg.clip(jnp.where(ahead * last > 0, ahead, 0))
         lane = replace(reg, strength=strength)
-        gradient = times(theta, gram) - yx
-        theta, _, settled = minimise(gram, lane, theta, gradient, goal, serial=serial)
-        return Trail(jnp.stack([theta, last]), jnp.stack([strength, at])), (theta, settled)
+        return descend(gram, lane, theta, times(theta, gram) - yx, goal, serial=serial)
 
-    if serial:
-        return jax.lax.scan(fit, trail, strengths)[1]
-    return jax.vmap(partial(fit, trail))(strengths)[1]
+    if not serial:
+        return jax.vmap(partial(fit, trail))(strengths), count
+
+    def advance(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        i, points, trail, _ = state
+        point = fit(trail, strengths[i])
+        points = jax.tree.map(lambda all, one: all.at[i].set(one), points, point)
+        return i + 1, points, trail.then(point.theta, strengths[i]), point.settled
+
+    blank = jnp.zeros((len(strengths), *yx.shape), yx.dtype)
+    start = (0, Point(blank, blank, jnp.zeros(len(strengths), bool)), trail, True)
+    done, points, _, _ = jax.lax.while_loop(lambda s: (s[0] < count) & s[3], advance, start)
+    return points, done
 
 
-def _entrywise_outputs(
-    gram: Array, reg: Entrywise, theta: Array, gradient: Array, goal: Goal, *, serial: bool
-) -> tuple[Array, Array, Array]:
-    """Several outputs as one long row, or as independent rows where the Gram matrix is shared."""
-    repeat = partial(jnp.tile, reps=len(gram) // theta.shape[1])
-    reg = replace(
-        reg, factors=repeat(reg.factors), lower=repeat(reg.lower), upper=repeat(reg.upper)
-    )
-    goal = goal._replace(spread=repeat(goal.spread))
+@partial(jax.jit, static_argnames="serial")
+def descend_lanes(
+    gram: Array, reg: Regulariser, lanes: tuple[Any, ...], count: Array, *, serial: bool
+) -> Point:
+    """Descend for the first `count` lanes of (strength, lower, upper, θ, gradient, goal)."""
+
+    def fit(strength: Array, lower: Array, upper: Array, *rest: Any) -> Point:
+        lane = replace(reg, strength=strength, lower=lower, upper=upper)
+        return descend(gram, lane, *rest, serial=serial)
+
+    if not serial:
+        return jax.vmap(fit)(*lanes)
+
+    def advance(i: Array, points: Point) -> Point:
+        point = fit(*jax.tree.map(lambda all: all[i], lanes))
+        return jax.tree.map(lambda all, one: all.at[i].set(one), points, point)
+
+    return jax.lax.fori_loop(0, count, advance, Point(*lanes[3:5], lanes[0] < 0))
+
+
+def _excess(reg: Regulariser, goal: Goal, hopeful: bool, theta: Array, gradient: Array) -> Array:
+    """The residual, or a bound on the remaining step, over what is allowed: whichever is more.
+
+    If `hopeful`, a bound that more descent will not bring within reach is left to an exact step.
+    """
+    residual = reg.residual(theta, gradient, goal.spread**2)
+    excess = violation(residual, goal.spread, goal.residual)
+    # The duality gap: shrinking the dual point by `pull` makes it feasible.
+    pull = reg.pull(residual).max() if reg.selects else jnp.inf
+    gap = jnp.where(pull < 1, 2 * pull * reg.value(theta) / goal.variance + pull**2, jnp.inf)
+    gap = jnp.where(goal.variance < jnp.inf, gap / STEP_LIMIT**2, 0)
+    return jnp.maximum(excess, jnp.where(gap < 1e3 * excess, gap, 0) if hopeful else gap)
+
+
+def _tiled(reg: Entrywise, size: int) -> Entrywise:
+    """For all the outputs that one Gram matrix couples, as one long row."""
+    n = len(reg.factors)
+    return reg if size == n else reg.take(np.arange(size) % n)
+
+
+def _each_row(work: Any, gram: Array, theta: Array, gradient: Array) -> tuple[Array, ...]:
+    """Outputs that share a Gram matrix are independent under an entrywise penalty."""
     rows = theta.reshape(-1, 1, len(gram)), gradient.reshape(-1, 1, len(gram))
-    ends = jax.lax.map(lambda row: minimise(gram, reg, row[0], row[1], goal, serial=serial), rows)
-    return ends[0].reshape(theta.shape), ends[1].reshape(theta.shape), ends[2].all()
-
-
-def _support_sizes(n: int, serial: bool) -> tuple[int, ...]:
-    smaller = (64, 160, 256, 384, 512, 768, 1280, 2048) if serial else ()
-    return (*(size for size in smaller if size < 0.9 * n), n)
+    if namespace(theta) is jnp and len(rows[0]) > 1:
+        ends = jax.lax.map(lambda row: work(*row), rows)
+    else:
+        ends = [namespace(theta).stack(part) for part in zip(*map(work, *rows), strict=True)]
+    return ends[0].reshape(theta.shape), ends[1].reshape(theta.shape), ends[2].max()

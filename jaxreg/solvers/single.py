@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 
 from jaxreg.design import rows as sums
-from jaxreg.design.rows import Rows, View
+from jaxreg.design.rows import Targets
 from jaxreg.objective.arrays import Array, dot
-from jaxreg.objective.losses import AbstractLoss, Squared
+from jaxreg.objective.losses import AbstractLoss
 from jaxreg.objective.regularisers import Regulariser
-from jaxreg.solvers import newton, spectral
-from jaxreg.solvers.bias import Baseline, fit_baseline
-from jaxreg.solvers.certificate import CONVERGED, gradient_scale, status_of, violation
+from jaxreg.solvers import newton, quadratic, spectral
+from jaxreg.solvers.bias import fit_bias
+from jaxreg.solvers.certificate import CONVERGED, gradient_scale, status_of
 from jaxreg.solvers.metric import MAX_COUPLED, metric_of
 from jaxreg.solvers.newton import Lane, State
 
@@ -38,18 +38,17 @@ class Single(NamedTuple):
     def mean_loss(self, theta: Array) -> Array:
         return sums.mean_loss(self.loss, self.eta(theta) + self.offset, self.y, self.shares)
 
-    def baseline(self, outputs: int) -> tuple[Baseline, Array, Lane]:
-        """The bias-only model, its θ, and the lane that it gives the units of."""
-        base = fit_baseline(self.loss, self.y, self.offset, self.shares, self.spread[0], outputs)
+    def baseline(self, outputs: int) -> tuple[Array, Lane]:
+        """The bias-only model's θ, and the lane that it gives the units of."""
+        base = fit_bias(self.loss, self.y, self.offset, self.shares, self.spread[0], outputs)
         scale = gradient_scale(dot(base.slopes, self.Z), self.spread[1:], base.slope)
-        strength = jnp.asarray(self.reg.strength, self.Z.dtype)
-        lane = Lane(strength, jnp.ones_like(self.spread[1:]), self.spread, scale, base.unit)
+        strength, reg = jnp.asarray(self.reg.strength, self.Z.dtype), self.reg
+        lane = Lane(strength, reg.lower, reg.upper, self.spread[None], scale, base.unit)
         theta = jnp.zeros((outputs, len(self.spread)), self.Z.dtype)
-        return base, theta.at[:, 0].set(base.bias), lane
+        return theta.at[:, 0].set(base.bias), lane
 
     def optimality(self, theta: Array, lane: Lane) -> Array:
-        residual = newton.residual(lane, self.reg, theta, jax.grad(self.mean_loss)(theta))
-        return violation(residual, self.spread, lane.gradient_scale)
+        return lane.violation(lane.residual(self.reg, theta, jax.grad(self.mean_loss)(theta)))
 
 
 class Outcome(NamedTuple):
@@ -64,7 +63,7 @@ def minimise(
 ) -> Outcome:
     """`rounding` is Z's relative error; `lasso` says that the penalty is L1 and nothing else."""
     m, n = fit.Z.shape
-    _, start, lane = fit.baseline(outputs)
+    start, lane = fit.baseline(outputs)
     start = start.at[:, 1:].set(fit.reg.clip(start[:, 1:]))
     if fit.reg.ridge and n > max(m, WIDE):
         small, basis = _in_row_space(fit, rounding)
@@ -133,7 +132,8 @@ def _in_stages(
             part = whole._replace(
                 Z=fit.Z[:, columns], reg=whole.reg.take(columns), spread=fit.spread[kept]
             )
-            here = lane._replace(scale=lane.scale[columns], spread=part.spread)
+            bounds = {"lower": part.reg.lower, "upper": part.reg.upper}
+            here = lane._replace(spread=part.spread[None], **bounds)
         end = _newton(
             part, here._replace(strength=strength), last.theta[:, kept], aim, serial=serial
         )
@@ -155,13 +155,12 @@ def _in_stages(
 
 def _newton(fit: Single, lane: Lane, theta: Array, tol: Array, *, serial: bool) -> Outcome:
     dtype, reg = fit.Z.dtype, fit.reg
-    rows = Rows(fit.Z, fit.y, fit.offset, fit.shares[None])
-    view = View(0, jnp.zeros_like(lane.scale), jnp.ones_like(lane.scale))
+    ones = jnp.column_stack([jnp.ones(len(fit.Z), dtype), fit.Z])
+    targets = Targets(fit.y, fit.offset, fit.shares[None])
     coupled = theta.size <= 4 * MAX_COUPLED or not reg.selects
     own, eps = jnp.array(coupled or len(theta) == 1), jnp.finfo(dtype).eps
     unpenalised = (lane.strength == 0) | (reg.factors == 0).any()
-    zero = jnp.zeros((), dtype)
-    covariance = sums.hessian(rows, Squared(), view, theta[:1], zero, coupled=False)
+    covariance = sums.weighted_gram(ones, fit.shares[None, None])
 
     def absorb(state: State) -> State:
         return newton.absorb(state, lane, reg, *jax.value_and_grad(fit.mean_loss)(state.trial), eps)
@@ -171,11 +170,16 @@ def _newton(fit: Single, lane: Lane, theta: Array, tol: Array, *, serial: bool) 
         theta, hessian = state.best[0], covariance
         if not fit.loss.quadratic:
             floor = newton.curvature_floor(lane, state.optimality)
-            hessian = sums.hessian(rows, fit.loss, view, theta, floor, coupled=coupled)
+            hessian = sums.hessian(ones, targets, fit.loss, 0, theta, floor, coupled=coupled)
         softmax = fit.loss.link == "softmax"
-        metric = metric_of(hessian, reg, theta, lane.spread, 8 * eps, softmax=softmax)
+        metric = metric_of(hessian, reg, theta, fit.spread, 8 * eps, softmax=softmax)
         metric = metric._replace(covariance=covariance[0, :, 0])
-        state = newton.propose(state, lane, reg, metric, tol, own, serial=serial, polish=True)
+
+        def inner(reg: Regulariser, *start: Array) -> quadratic.Point:
+            reg = replace(reg, strength=reg.strength.reshape(()))
+            return quadratic.minimise(metric.gram, reg, *start, serial=serial)
+
+        state = newton.propose(state, lane, reg, metric, inner, tol=tol, own=own, polish=True)
         return state, loop[1] + 1
 
     def unfinished(loop: tuple[State, Array]) -> Array:

@@ -68,7 +68,7 @@ class Truncated(NamedTuple):
 def rounding_of(centre: Array, spread: Array) -> Array:
     """The relative error of centred columns: a value far from zero was rounded coarsely."""
     xp = namespace(centre)
-    distance = xp.minimum(divide(abs(centre), spread).max() / 8, 1e4)
+    distance = xp.minimum(divide(abs(centre), spread).max() / 2, 1e4)
     return xp.finfo(centre.dtype).eps * xp.maximum(distance, 1)
 
 
@@ -78,7 +78,7 @@ def truncate(root: Array, y: Array, rounding: Array) -> Truncated:
     lengths = xp.linalg.norm(root, axis=0)
     lengths = xp.where(lengths > 0, lengths, 1)
     left, values, right = xp.linalg.svd(root / lengths, full_matrices=False)
-    noise = 4 * rounding * xp.maximum(values[0], len(values) ** 0.5)
+    noise = 8 * rounding * root.shape[1] ** 0.5
     kept = (values > noise)[:, None]
     clear = ~((values > noise) & (values < 100 * noise)).any()
     null = xp.where(kept, 0, right)
@@ -90,7 +90,8 @@ def truncate(root: Array, y: Array, rounding: Array) -> Truncated:
 
 def drowns(penalty: Array, spread: Array, rounding: Array) -> Array:
     """Whether a diagonal penalty (…, n) outweighs anything that `truncate` could have cut off."""
-    return (penalty >= 1e9 * len(spread) * (rounding * spread) ** 2).all(axis=-1)
+    heavy = penalty >= 1e9 * len(spread) * (rounding * spread) ** 2
+    return (heavy | (penalty == 0)).all(axis=-1) & (heavy & (spread > 0)).any(axis=-1)
 
 
 def of_root(truncated: Truncated, factors: Array) -> Spectrum:
