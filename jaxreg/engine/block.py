@@ -1,6 +1,5 @@
 """Drives one block of lanes to convergence, choosing each pass's precision and Hessian."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +24,7 @@ class Model(NamedTuple):
     """A shared quadratic model of the loss, and what minimises it with a kinked penalty."""
 
     metric: Metric
-    inner: Any
+    inner: Kinked
 
 
 class Ends(NamedTuple):
@@ -42,9 +41,9 @@ def take(fields: Any, index: Any) -> Any:
 
 
 class Driver:
-    def __init__(self, passes: Passes, size: int) -> None:
+    def __init__(self, passes: Passes) -> None:
         problem, lanes = passes.problem, passes.width
-        self.passes, self.problem, self.size = passes, problem, size
+        self.passes, self.problem = passes, problem
         k, n, m = problem.outputs, problem.n, len(problem.folds[0])
         self.coupled = k == 1 or k * n <= MAX_COUPLED or not problem.reg.selects
         # Float32 passes take half the time, and float64 certifies whatever they reach.
@@ -124,10 +123,7 @@ class Driver:
         spread, noise = block.lanes.spread.max(axis=0)[0], 30 * EPS[coarse]
         hessian = np.nan_to_num(hessian, copy=False, posinf=0, neginf=0)
         metric = metric_of(hessian, lane.bind(problem.reg), theta, spread, noise, softmax=softmax)
-        if problem.reg.smooth:
-            return Model(metric, None)
-        kinked = Kinked(metric.gram, problem.reg, self.size, problem.job)
-        return Model(metric, partial(kinked.lanes, self.passes.width))
+        return Model(metric, Kinked(metric.gram, problem.reg, self.passes.width, problem.job))
 
     def _absorb(self, block: Block, state: State, coarse: bool, *, valued: bool) -> State:
         found = self.passes.loss_and_gradient(

@@ -15,7 +15,7 @@ from jaxreg.engine.baseline import baseline
 from jaxreg.engine.block import Block, Driver, Ends, Model, take
 from jaxreg.engine.job import one_blas_thread
 from jaxreg.engine.passes import Passes
-from jaxreg.engine.problem import Path, Problem
+from jaxreg.engine.problem import Path, Problem, Warm
 from jaxreg.solvers import newton
 from jaxreg.solvers.certificate import CONVERGED, MAX_STEPS
 from jaxreg.solvers.newton import Lane, State
@@ -26,17 +26,16 @@ ANCHOR_STRIDE = 4
 
 
 class NewtonPath:
-    def __init__(self, problem: Problem, size: int | None = None) -> None:
+    def __init__(self, problem: Problem) -> None:
         order = problem.n * (1 if problem.reg.selects else problem.outputs)
         sizes.refuse_beyond(order, "this loss and penalty", "use fewer features")
-        self.problem, self.size = problem, size or sizes.padded(problem.n)
+        self.problem = problem
 
-    def fit(self, lams: np.ndarray, warm: tuple[np.ndarray, Path] | None = None) -> Iterator[Path]:
-        """`warm` is the end of the path so far, for a problem of one fold."""
+    def fit(self, lams: np.ndarray, warm: Warm | None = None) -> Iterator[Path]:
         folds = range(len(self.problem.folds))
         for piece in sizes.slices(len(folds), MOST_FOLDS):
             with one_blas_thread():
-                table = _Table(self.problem, folds[piece], lams, self.size)
+                table = _Table(self.problem, folds[piece], lams)
                 table.solve(warm)
             yield from map(table.path, range(len(folds[piece])))
 
@@ -44,7 +43,7 @@ class NewtonPath:
 class _Table:
     """The fits of some folds at every λ, as they are filled in."""
 
-    def __init__(self, problem: Problem, folds: range, lams: np.ndarray, size: int) -> None:
+    def __init__(self, problem: Problem, folds: range, lams: np.ndarray) -> None:
         self.problem, self.lams, count = problem, lams, len(folds)
         self.scalings = [problem.cells.scaling(fold) for fold in folds]
         bases = [baseline(problem, fold) for fold in folds]
@@ -66,11 +65,12 @@ class _Table:
         self.optimality = np.zeros((count, len(lams)))
         self.status = np.full((count, len(lams)), MAX_STEPS)
 
-        small = len(problem.folds[0]) * size * problem.outputs < 50_000
+        small = len(problem.folds[0]) * problem.n * problem.outputs < 50_000
         self.width = 13 if small or not problem.job.serial else max(4, 10 // count)
-        self.driver = Driver(Passes(problem, folds, count * self.width), size)
+        self.width = 10 if count == 1 else self.width
+        self.driver = Driver(Passes(problem, folds, count * self.width))
 
-    def solve(self, warm: tuple[np.ndarray, Path] | None) -> None:
+    def solve(self, warm: Warm | None) -> None:
         if self.lams[-1] > 0:  # only its own Hessian can tell whether λ = 0 has an optimum
             self._solve_together(warm)
         for position, index in np.argwhere(self.status != CONVERGED):
@@ -88,12 +88,12 @@ class _Table:
         intercepts -= softmax * intercepts.mean(axis=2, keepdims=True)
         return Path(coefs, intercepts, self.optimality[position, :, None], self.status[position, :, None])
 
-    def _solve_together(self, warm: tuple[np.ndarray, Path] | None) -> None:
+    def _solve_together(self, warm: Warm | None) -> None:
         anchors = np.arange(len(self.lams)) if warm else _anchors(self.lams)
         model, models = None, {}
         if warm:
-            coefs, scaling = warm[1].coefs[-1, 0], self.scalings[0]
-            self.origins[0, 0, :, 0] = warm[1].intercepts[-1, 0] + coefs @ scaling.centre
+            coefs, scaling = warm.path.coefs[-1, 0], self.scalings[0]
+            self.origins[0, 0, :, 0] = warm.path.intercepts[-1, 0] + coefs @ scaling.centre
             self.origins[0, 0, :, 1:] = coefs * scaling.scale
         for piece in sizes.slices(len(anchors), self.width):
             indices = anchors[piece]

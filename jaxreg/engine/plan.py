@@ -13,7 +13,7 @@ from jaxreg.engine.gram import GramPath
 from jaxreg.engine.newton import NewtonPath
 from jaxreg.engine.problem import Method, Path, Problem, join
 from jaxreg.engine.ridge import Ridge
-from jaxreg.engine.working_set import WorkingSetPath, capacity
+from jaxreg.engine.working_set import WorkingSetPath
 from jaxreg.objective.penalties import PENALTIES, regulariser
 from jaxreg.solvers.certificate import NO_OPTIMUM
 
@@ -96,7 +96,9 @@ class Plan:
         problem, reg = self.problem, self.problem.reg
         selective = lams[-1] > 0 and reg.selects and np.isfinite(self.tops).all()
         on_gram = problem.loss.quadratic and not reg.smooth
-        screened = selective and problem.n > capacity(problem) and not (problem.tall and on_gram)
+        # A Gram matrix is formed once, but Newton's method forms many.
+        many = not problem.tall or problem.n > (2000 if on_gram else 400)
+        screened = selective and many and problem.n > 100
         if on_gram and not screened:
             return GramPath(problem)
         if problem.targets > 1:

@@ -71,6 +71,13 @@ class Path(NamedTuple):
         return Path(*(field[index] for field in self))
 
 
+class Warm(NamedTuple):
+    """The last one or two fits of a path so far, for a problem of one fold and one target."""
+
+    lams: np.ndarray
+    path: Path
+
+
 def join(paths: list[Path], *, axis: int) -> Path:
     """Several paths as one: along λ (axis 0) or the targets (axis 1)."""
     if len(paths) == 1:

@@ -1,7 +1,6 @@
-"""A sparse penalty on wide data: solve on the likeliest columns, then check them all."""
+"""A sparse penalty on many features: solve on the likeliest columns, then check them all."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -9,15 +8,10 @@ from jaxreg.engine import rowwise, sizes
 from jaxreg.engine.baseline import baseline
 from jaxreg.engine.gram import GramPath
 from jaxreg.engine.newton import NewtonPath
-from jaxreg.engine.problem import Path, Problem, join
+from jaxreg.engine.problem import Path, Problem, Warm, join
 from jaxreg.solvers.certificate import CONVERGED, status_of
 
 BLOCK = 10  # values of λ that share a working set
-
-
-def capacity(problem: Problem) -> int:
-    """The columns to compile for. A lasso keeps no more features than it has rows."""
-    return sizes.padded(min(5 * len(problem.folds[0]) // 4 + 32, 1024), steps=4)
 
 
 class WorkingSetPath:
@@ -25,91 +19,92 @@ class WorkingSetPath:
         self.problem = problem
 
     def fit(self, lams: np.ndarray) -> Iterator[Path]:
-        folds = range(len(self.problem.folds))
-        return self.problem.job.each(lambda fold: self._fit_fold(fold, lams), folds)
+        problem = self.problem
+        return problem.job.each(
+            lambda fold: _Fold(problem, fold).fit(lams),
+            range(len(problem.folds)),
+            parallel=np.prod(problem.X.shape) > 5 * sizes.THREADED,
+        )
 
-    def _fit_fold(self, fold: int, lams: np.ndarray) -> Path:
-        problem, base = self.problem, baseline(self.problem, fold)
-        scaling = problem.cells.scaling(fold)
-        reg = problem.reg.at(0.5 / problem.cells.weights[fold], scaling.scale, scaling.alive)
 
-        def entry(gradient: np.ndarray) -> np.ndarray:
-            """For each feature, the λ at which this gradient would bring it in."""
-            idle = replace(reg, strength=0.0)
-            return reg.pull(idle.residual(0 * gradient, gradient, scaling.spread))[0]
+class _Fold:
+    def __init__(self, problem: Problem, fold: int) -> None:
+        self.problem, self.fold = problem, fold
+        self.base, self.scaling = baseline(problem, fold), problem.cells.scaling(fold)
+        strength = 0.5 / problem.cells.weights[fold]
+        self.reg = problem.reg.at(strength, self.scaling.scale, self.scaling.alive)
 
-        warm, blocks = (lams[:1], base.as_path()), []
-        foreseen, size = base.gradient[0, :, 1:], capacity(problem)
-        for first in range(0, len(lams), BLOCK):
-            block = lams[first : first + BLOCK]
-            needed = warm[1].coefs.any(axis=(0, 1, 2)) | (reg.clip(0.0) != 0)
-            urgency = entry(foreseen)
+    def fit(self, lams: np.ndarray) -> Path:
+        warm, blocks = Warm(lams[:1], self.base.as_path()), []
+        foreseen, held = self.base.gradient[0, :, 1:], self.reg.clip(0.0) != 0
+        done = 0
+        while done < len(lams):
+            block = lams[done : done + BLOCK]
+            needed = held | warm.path.coefs.any(axis=(0, 1, 2)) | (self.reg.factors == 0)
+            count = needed.sum()
+            entry = np.where(needed, np.inf, self._entry(foreseen))
+            columns = _likeliest(entry, count + max(2 * count // 3, 30))
             while True:
-                count = needed.sum()
-                while count + min(count // 8, 32) > size:
-                    size = sizes.padded(min(2 * size, problem.n), steps=4)
-                    if size >= problem.n:
-                        break
-                wanted = min(size, count + max(count // 3, 48))
-                columns = _likeliest(np.where(needed, np.inf, urgency), wanted, size)
-                path, gradient = self._solve(fold, block, columns, size, warm)
-                theta = path.coefs * scaling.scale
-                residual = rowwise.residuals(problem, fold, block, theta, gradient[..., 1:])
-                optimality = rowwise.optimality(
-                    problem, fold, residual, gradient, base.gradient_scale
-                )
-                residual[..., columns] = 0
-                missed = abs(residual) > problem.tol * base.gradient_scale * scaling.spread
-                missed = missed[path.status[:, 0] == CONVERGED].any(axis=(0, 1, 2))
-                if not missed.any():
+                path, gradient, missed = self._solve(block, columns, warm)
+                good = int(np.append(missed.any(axis=1), True).argmax())
+                if good == len(block):
                     break
-                problem.job.expect(len(block))
-                held = path.coefs.any(axis=(0, 1, 2))
-                urgency = np.max([entry(g[0, :, 1:]) / lam for g, lam in zip(gradient, block)], 0)
-                # The set only grows within a block, so this ends.
-                needed |= held
-                needed[_likeliest(np.where(missed, urgency, 0), max(held.sum(), 16))] = (
-                    True
-                )
-            status = np.maximum(path.status, status_of(optimality, problem.tol, True))
-            blocks.append(path._replace(optimality=optimality, status=status))
-            warm = block[-2:], path.at(slice(-2, None))
-            foreseen = _extrapolate(block, gradient[:, 0, :, 1:], lams[: first + 2 * BLOCK][-1])
+                # The fits before the first miss stand. The set only grows, so this ends.
+                if good:
+                    blocks.append(path.at(slice(good)))
+                    warm = Warm(block[:good][-2:], path.at(slice(max(good - 2, 0), good)))
+                block, done = block[good:], done + good
+                self.problem.job.expect(len(block))
+                entry = self._entry(gradient[good:, 0, :, 1:]) / block[:, None]
+                entry = np.where(missed.any(axis=0), entry.max(axis=0), 0.9 * entry.max(axis=0))
+                entry[columns] = 0
+                count = min(2 * missed.any(axis=0).sum() + 5, len(columns) + 20)
+                columns = np.union1d(columns, _likeliest(entry, count))
+            blocks.append(path)
+            warm, done = Warm(block[-2:], path.at(slice(-2, None))), done + len(block)
+            foreseen = _extrapolate(block, gradient[:, 0, :, 1:], lams[: done + BLOCK][-1])
         return join(blocks, axis=0)
 
+    def _entry(self, gradient: np.ndarray) -> np.ndarray:
+        """For each feature, the λ at which this gradient (…, outputs, n) would bring it in."""
+        return self.reg.pull(self.reg.feasible(0.0, gradient))[..., 0, :]
+
     def _solve(
-        self,
-        fold: int,
-        lams: np.ndarray,
-        columns: np.ndarray,
-        size: int,
-        warm: tuple[np.ndarray, Path],
-    ) -> tuple[Path, np.ndarray]:
-        """The path on these columns, and J₀'s gradient on all of them."""
-        problem = self.problem
-        sizes.refuse_beyond(size, "a fit with this many non-zero coefficients", "raise λ")
-        part = problem.only_fold(fold, X=problem.X[:, columns], reg=problem.reg.take(columns))
-        method = GramPath(part, size) if problem.loss.quadratic else NewtonPath(part, size)
-        [path] = method.fit(lams, (warm[0], warm[1]._replace(coefs=warm[1].coefs[..., columns])))
+        self, lams: np.ndarray, columns: np.ndarray, warm: Warm
+    ) -> tuple[Path, np.ndarray, np.ndarray]:
+        """The path on these columns, J₀'s gradient on all, and which others each λ needs."""
+        problem, fold, scale = self.problem, self.fold, self.base.gradient_scale
+        sizes.refuse_beyond(len(columns), "a fit with this many non-zero coefficients", "raise λ")
+        X, reg = problem.X.take(columns, axis=1), problem.reg.take(columns)
+        part = problem.only_fold(fold, X=X, reg=reg)
+        method = GramPath(part) if problem.loss.quadratic else NewtonPath(part)
+        start = warm.path._replace(coefs=warm.path.coefs[..., columns])
+        [path] = method.fit(lams, Warm(warm.lams, start))
+
         eta = rowwise.predictors(part, np.arange(len(problem.y)), path)
+        gradient = rowwise.gradients(problem, fold, eta)
         coefs = np.zeros((*path.intercepts.shape, problem.n))
         coefs[..., columns] = path.coefs
-        return path._replace(coefs=coefs), rowwise.gradients(problem, fold, eta)
+        theta = coefs * self.scaling.scale
+        residual = rowwise.residuals(problem, fold, lams, theta, gradient[..., 1:])
+        optimality = rowwise.optimality(problem, fold, residual, gradient, scale)
+        missed = (abs(residual) > problem.tol * scale * self.scaling.spread).any(axis=(1, 2))
+        missed[:, columns] = missed[path.status[:, 0] != CONVERGED] = False
+        status = np.maximum(path.status, status_of(optimality, problem.tol, True))
+        return Path(coefs, path.intercepts, optimality, status), gradient, missed
 
 
-def _likeliest(urgency: np.ndarray, count: int, most: float = np.inf) -> np.ndarray:
-    """About `count` of the most urgent columns. Equals, such as a group's, stay together."""
-    cut = -np.partition(-urgency, min(count, len(urgency)) - 1)[min(count, len(urgency)) - 1]
-    chosen = (urgency >= cut) & (urgency > 0)
-    if chosen.sum() > most:
-        chosen = urgency > cut
+def _likeliest(entry: np.ndarray, count: int) -> np.ndarray:
+    """About `count` columns that enter first. Equals, such as a group's, stay together."""
+    rank = len(entry) - min(count, len(entry))
+    chosen = (entry >= np.partition(entry, rank)[rank]) & (entry > 0)
     return np.flatnonzero(chosen) if chosen.any() else np.zeros(1, int)
 
 
 def _extrapolate(lams: np.ndarray, gradients: np.ndarray, lam: float) -> np.ndarray:
-    """The gradient at a smaller λ, along the line through the last few."""
-    first = max(len(lams) - 5, 0)
+    """The gradient at a smaller λ, part of the way along the line through the last few."""
+    first = max(len(lams) - 4, 0)
     if first == len(lams) - 1:
         return gradients[-1]
-    ahead = (lam - lams[-1]) / (lams[-1] - lams[first])
-    return gradients[-1] + 0.5 * min(ahead, 2) * (gradients[-1] - gradients[first])
+    ahead = min((lam - lams[-1]) / (lams[-1] - lams[first]), 2)
+    return gradients[-1] + 0.5 * ahead * (gradients[-1] - gradients[first])

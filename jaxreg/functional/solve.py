@@ -35,9 +35,9 @@ def solve(
 
 @partial(jax.jit, static_argnames="serial")
 def solve_inputs(inputs: Inputs, tol: Array, *, serial: bool) -> Solution:
-    solver = partial(single.minimise, outputs=inputs.outputs, lasso=inputs.lasso, serial=serial)
+    solver = partial(single.minimise, outputs=inputs.outputs, lasso=inputs.lasso)
     if serial and not (inputs.reg.ridge and inputs.loss.quadratic):
-        # Scalar loops and branches do not batch, so under `vmap` a CPU takes the lanes in turn.
+        # Batched, every lane would wait for the slowest, so under `vmap` a CPU takes the lanes in turn.
         solver = jax.custom_batching.sequential_vmap(solver)
 
     def one(mapped: Mapped) -> Outcome:

@@ -82,8 +82,8 @@ class Regulariser:
         return replace(
             self,
             factors=self.factors[columns],
-            lower=self.lower[columns],
-            upper=self.upper[columns],
+            lower=self.lower[..., columns],
+            upper=self.upper[..., columns],
         )
 
     def padded(self, size: int) -> Self:
@@ -163,16 +163,6 @@ class Entrywise(Regulariser):
             l1 = self.l1
             slope = slope + xp.where(theta == 0, xp.clip(-slope, -l1, l1), l1 * xp.sign(theta))
         return self.feasible(theta, slope)
-
-    def slope(self, theta: Array, gradient: Array) -> Array:
-        """J's gradient on the support."""
-        return gradient + self.l2 * theta + self.l1 * namespace(theta).sign(theta)
-
-    def change(self, theta: Array, gradient: Array, step: Array, response: Array) -> Array:
-        """J's change over a step that changes a quadratic J₀'s gradient by `response`."""
-        # Term by term, so that nothing large cancels.
-        smooth = step * (gradient + response / 2 + self.l2 * (theta + step / 2))
-        return (smooth + self.l1 * (abs(theta + step) - abs(theta))).sum(axis=(-2, -1))
 
     def hessian(self, theta: Array) -> Array:
         xp = namespace(theta, self.l2)

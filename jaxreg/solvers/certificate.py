@@ -1,7 +1,7 @@
 """How far a fit is from optimal, and the status that follows."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax.tree_util import register_dataclass
@@ -23,6 +23,20 @@ ADVICE = {
     "no_optimum": "the loss falls for ever, as when classes are separable; "
     "use λ > 0 and penalise every feature",
 }
+
+
+class Goal(NamedTuple):
+    """What a solver of one quadratic must reach."""
+
+    spread: Array  # (…, n) as in `violation`
+    residual: Array  # the largest residual allowed, on features of unit variance
+    variance: Array  # of η, weighted by curvature: the unit of the remaining step
+
+
+class Point(NamedTuple):
+    theta: Array
+    gradient: Array  # of the quadratic
+    settled: Array  # within the goal, and shown to be near the optimum
 
 
 class ConvergenceWarning(UserWarning):

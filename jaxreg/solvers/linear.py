@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,37 +10,36 @@ import numpy as np
 from jaxreg.objective.arrays import Array, divide, dot, lift, namespace, while_loop
 
 
-def cholesky(matrix: Array, noise: Array = 0.0) -> tuple[Array, Array]:
-    """The factor of a positive semi-definite matrix scaled to a unit diagonal, and that scaling.
+def jitter(matrix: Array) -> float:
+    """A relative ridge just above the rounding error, which lets singular matrices through."""
+    return (8 + len(matrix) / 4) * float(np.finfo(matrix.dtype).eps)
 
-    A ridge just above the rounding error (or `noise`) lets singular matrices through.
-    """
-    xp, diagonal = namespace(matrix), matrix.diagonal()
-    scale = xp.where(diagonal > 0, diagonal, 1) ** -0.5
-    ridge = xp.maximum(noise, (8 + len(matrix) / 4) * xp.finfo(matrix.dtype).eps)
-    scaled = matrix * scale
-    scaled *= scale[:, None]
+
+def cholesky(matrix: Array, noise: float = 0.0, *, overwrite: bool = False) -> Array:
+    """The lower factor of a positive semi-definite matrix whose relative error may be `noise`."""
+    xp, diagonal, ridge = namespace(matrix), matrix.diagonal(), max(noise, jitter(matrix))
+    diagonal = xp.where(diagonal > 0, diagonal, 1)
     if xp is jnp:
-        scaled = jnp.fill_diagonal(scaled, 1 + ridge, inplace=False)
-        return jax.lax.linalg.cholesky(scaled, symmetrize_input=False), scale
+        matrix = jnp.fill_diagonal(matrix, diagonal * (1 + ridge), inplace=False)
+        return jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+    matrix = matrix if overwrite else matrix.copy()
     for _ in range(8):
-        np.fill_diagonal(scaled, 1 + ridge)
+        np.fill_diagonal(matrix, diagonal * (1 + ridge))
         try:
-            return np.linalg.cholesky(scaled), scale
+            return np.linalg.cholesky(matrix.T)  # in LAPACK's order, which saves a slow copy
         except np.linalg.LinAlgError:
             ridge *= 100
-    return np.eye(len(matrix)), scale
+    return np.diag(diagonal**0.5)
 
 
-def positive_solver(matrix: Array) -> Callable[[Array], Array]:
+def positive_solver(matrix: Array, *, overwrite: bool = False) -> Callable[[Array], Array]:
     """A function that solves with this positive semi-definite matrix."""
-    factor, scale = cholesky(matrix)
-    substitute: Any = jax.scipy.linalg.cho_solve
-    if namespace(matrix) is np:
-        from scipy.linalg import cho_solve
+    upper = cholesky(matrix, overwrite=overwrite).T
+    if namespace(matrix) is jnp:
+        return partial(jax.scipy.linalg.cho_solve, (upper, False))
+    from scipy.linalg.blas import dtrsv
 
-        substitute = partial(cho_solve, check_finite=False)
-    return lambda right: scale * substitute((factor.T, False), scale * right)
+    return lambda right: dtrsv(upper, dtrsv(upper, right, trans=1))
 
 
 def best_mix(curvature: Array, slope: Array) -> Array:

@@ -46,7 +46,7 @@ class Metric(NamedTuple):
 
 
 def metric_of(
-    hessian: Array, reg: Regulariser, theta: Array, spread: Array, noise: Array, *, softmax: bool
+    hessian: Array, reg: Regulariser, theta: Array, spread: Array, noise: float, *, softmax: bool
 ) -> Metric:
     """From J₀'s Hessian (c, 1 + n, c, 1 + n) at θ, whose relative error is `noise`.
 
@@ -76,7 +76,8 @@ def metric_of(
     return metric._replace(basis=basis, shares=shares, strength=reg.strength)
 
 
-def _whitening(matrix: Array, noise: Array) -> Array:
+def _whitening(matrix: Array, noise: float) -> Array:
     """W with W·matrix·Wᵀ = I."""
-    factor, scale = cholesky(matrix, noise)
-    return namespace(factor).linalg.inv(factor) * scale
+    xp, diagonal = namespace(matrix), matrix.diagonal()
+    scale = xp.where(diagonal > 0, diagonal, 1) ** -0.5
+    return xp.linalg.inv(cholesky(matrix * xp.outer(scale, scale), noise)) * scale

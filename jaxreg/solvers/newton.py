@@ -16,10 +16,9 @@ import numpy as np
 
 from jaxreg.objective.arrays import Array, divide, dot, lift, namespace, safe_sqrt
 from jaxreg.objective.regularisers import Regulariser
-from jaxreg.solvers.certificate import NO_OPTIMUM, STEP_LIMIT, status_of, violation
+from jaxreg.solvers.certificate import NO_OPTIMUM, STEP_LIMIT, Goal, Point, status_of, violation
 from jaxreg.solvers.linear import best_mix, times
 from jaxreg.solvers.metric import Metric
-from jaxreg.solvers.quadratic import Goal, Point
 
 MEMORY = 6
 MAX_STEPS = 200  # for a lane with its own Hessian

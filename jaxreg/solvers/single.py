@@ -13,7 +13,7 @@ from jaxreg.objective.losses import AbstractLoss
 from jaxreg.objective.regularisers import Regulariser
 from jaxreg.solvers import newton, quadratic, spectral
 from jaxreg.solvers.bias import fit_bias
-from jaxreg.solvers.certificate import CONVERGED, gradient_scale, status_of
+from jaxreg.solvers.certificate import CONVERGED, Point, gradient_scale, status_of
 from jaxreg.solvers.metric import MAX_COUPLED, metric_of
 from jaxreg.solvers.newton import Lane, State
 
@@ -59,7 +59,7 @@ class Outcome(NamedTuple):
 
 
 def minimise(
-    fit: Single, tol: Array, rounding: Array, *, outputs: int, lasso: bool, serial: bool
+    fit: Single, tol: Array, rounding: Array, *, outputs: int, lasso: bool
 ) -> Outcome:
     """`rounding` is Z's relative error; `lasso` says that the penalty is L1 and nothing else."""
     m, n = fit.Z.shape
@@ -67,7 +67,7 @@ def minimise(
     start = start.at[:, 1:].set(fit.reg.clip(start[:, 1:]))
     if fit.reg.ridge and n > max(m, WIDE):
         small, basis = _in_row_space(fit, rounding)
-        inner = minimise(small, tol / 20, rounding, outputs=outputs, lasso=False, serial=serial)
+        inner = minimise(small, tol / 20, rounding, outputs=outputs, lasso=False)
         theta = jnp.column_stack([inner.theta[:, 0], dot(inner.theta[:, 1:], basis)])
         optimality = fit.optimality(theta, lane)
         settled = inner.status <= CONVERGED + 1
@@ -79,9 +79,9 @@ def minimise(
         optimality = fit.optimality(theta, lane)
         return Outcome(theta, optimality, jnp.array(1), status_of(optimality, tol, clear))
     if fit.reg.smooth or not fit.reg.selects:
-        return _newton(fit, lane, start, tol, serial=serial)
+        return _newton(fit, lane, start, tol)
     capacity = 3 * m // 2 + 32 if lasso and n > max(2 * m, WIDE) else n
-    return _in_stages(fit, lane, start, tol, capacity, serial=serial)
+    return _in_stages(fit, lane, start, tol, capacity)
 
 
 def _least_squares(fit: Single, start: Array, rounding: Array) -> tuple[Array, Array]:
@@ -109,7 +109,7 @@ def _in_row_space(fit: Single, rounding: Array) -> tuple[Single, Array]:
 
 
 def _in_stages(
-    fit: Single, lane: Lane, start: Array, tol: Array, capacity: int, *, serial: bool
+    fit: Single, lane: Lane, start: Array, tol: Array, capacity: int
 ) -> Outcome:
     """Lower the strength in stages, each on the `capacity` likeliest features."""
     target, n = lane.strength, fit.Z.shape[1]
@@ -135,7 +135,7 @@ def _in_stages(
             bounds = {"lower": part.reg.lower, "upper": part.reg.upper}
             here = lane._replace(spread=part.spread[None], **bounds)
         end = _newton(
-            part, here._replace(strength=strength), last.theta[:, kept], aim, serial=serial
+            part, here._replace(strength=strength), last.theta[:, kept], aim
         )
         theta = jnp.zeros_like(start).at[:, kept].set(end.theta)
         optimality = fit.optimality(theta, lane)
@@ -153,12 +153,12 @@ def _in_stages(
     return jax.lax.while_loop(unfinished, stage, (first, top, jnp.array(0)))[0]
 
 
-def _newton(fit: Single, lane: Lane, theta: Array, tol: Array, *, serial: bool) -> Outcome:
+def _newton(fit: Single, lane: Lane, theta: Array, tol: Array) -> Outcome:
     dtype, reg = fit.Z.dtype, fit.reg
     ones = jnp.column_stack([jnp.ones(len(fit.Z), dtype), fit.Z])
     targets = Targets(fit.y, fit.offset, fit.shares[None])
     coupled = theta.size <= 4 * MAX_COUPLED or not reg.selects
-    own, eps = jnp.array(coupled or len(theta) == 1), jnp.finfo(dtype).eps
+    own, eps = jnp.array(coupled or len(theta) == 1), float(jnp.finfo(dtype).eps)
     unpenalised = (lane.strength == 0) | (reg.factors == 0).any()
     covariance = sums.weighted_gram(ones, fit.shares[None, None])
 
@@ -175,9 +175,9 @@ def _newton(fit: Single, lane: Lane, theta: Array, tol: Array, *, serial: bool) 
         metric = metric_of(hessian, reg, theta, fit.spread, 8 * eps, softmax=softmax)
         metric = metric._replace(covariance=covariance[0, :, 0])
 
-        def inner(reg: Regulariser, *start: Array) -> quadratic.Point:
+        def inner(reg: Regulariser, *start: Array) -> Point:
             reg = replace(reg, strength=reg.strength.reshape(()))
-            return quadratic.minimise(metric.gram, reg, *start, serial=serial)
+            return quadratic.minimise(metric.gram, reg, *start)
 
         state = newton.propose(state, lane, reg, metric, inner, tol=tol, own=own, polish=True)
         return state, loop[1] + 1

@@ -1,0 +1,134 @@
+"""The exact minimum of a quadratic plus an entrywise penalty, by Newton steps on a changing support.
+
+Each turn lets in the coordinates that break the optimality conditions, solves on the support, and
+drops those that reach zero or a bound. From a neighbouring λ that takes one or two turns, however
+correlated the features are, where coordinate descent takes hundreds of epochs. J never rises.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.objective.arrays import Array, divide, namespace, while_loop
+from jaxreg.objective.regularisers import Entrywise
+from jaxreg.solvers.certificate import STEP_LIMIT, Goal, Point
+from jaxreg.solvers.linear import jitter, positive_solver, times
+
+BATCHED = 28  # the largest supports that NumPy solves for all lanes in one call
+
+
+class _Turn(NamedTuple):
+    theta: Array
+    gradient: Array
+    residual: Array
+    barred: Array  # coordinates that may not enter in this turn
+    done: Array
+    count: Array
+
+
+def minimise(gram: Array, reg: Entrywise, theta: Array, gradient: Array, goal: Goal) -> Point:
+    """From θ (…, outputs, n), where the quadratic has this gradient."""
+    xp, shape, size = namespace(theta, gram), theta.shape, len(gram)
+    # Outputs that the Gram matrix couples form one long row; otherwise each is a row of its own.
+    columns = np.arange(size) % shape[-1] if size > shape[-1] else slice(None)
+    reg, rows = reg.take(columns), (*shape[:-2], -1, size)
+    reg = replace(reg, strength=reg.strength + xp.zeros((*shape[:-2], 1, 1), theta.dtype))
+    allowed = (goal.spread[..., columns] * xp.asarray(goal.residual)[..., None])[..., None, :]
+    limit = xp.asarray(STEP_LIMIT**2 * goal.variance)[..., None, None]
+    l1, l2, curvature = reg.l1, reg.l2, gram.diagonal()
+    floor, ceiling = xp.where(l1 > 0, 0, -np.inf), xp.where(l1 > 0, 0, np.inf)
+    floor, ceiling = xp.maximum(reg.lower, floor), xp.minimum(reg.upper, ceiling)
+
+    def advance(turn: _Turn) -> _Turn:
+        theta, gradient, residual = turn[:3]
+        entering = (abs(residual) > allowed) & ~turn.barred
+        side = xp.where(theta == 0, -residual * entering, theta)
+        lower, upper = xp.where(side < 0, reg.lower, floor), xp.where(side > 0, reg.upper, ceiling)
+        free = (entering | ((lower < theta) & (theta < upper))) & ~turn.done
+        step = -_solve_on(gram, l2, free, residual)
+
+        aim = theta + step
+        clipped = (aim < lower) | (aim > upper)
+        if xp is np and not clipped.any():
+            new, response, bold = aim, times(step, gram), True
+        else:
+            new, response, bold = _along_walls(gram, reg, theta, gradient, step, lower, upper)
+        gradient = gradient + response
+        residual = reg.residual(new, gradient, curvature)
+        whole = ~clipped.any(axis=-1, keepdims=True)
+        # The ridge that keeps a singular support solvable leaves this much of the step untaken.
+        left = jitter(gram) * (curvature * step**2).sum(axis=-1, keepdims=True)
+        done = whole & (left <= limit) & (abs(residual) <= allowed).all(axis=-1, keepdims=True)
+        # What ran into a wall sits out a turn, and until a step gains much, so does the rest.
+        stopped = clipped & (new == xp.where(step > 0, upper, lower))
+        barred = ~whole & (stopped | ~(free | bold))
+        return _Turn(new, gradient, residual, barred, turn.done | done, turn.count + 1)
+
+    theta, gradient = theta.reshape(rows), gradient.reshape(rows)
+    nobody = xp.zeros(theta.shape, bool)
+    start = _Turn(theta, gradient, reg.residual(theta, gradient, curvature), nobody, nobody[..., :1], 0)
+    end = while_loop(lambda turn: ~turn.done.all() & (turn.count < 50 + 2 * size), advance, start)
+    return Point(end.theta.reshape(shape), end.gradient.reshape(shape), end.done.all(axis=(-2, -1)))
+
+
+def _along_walls(
+    gram: Array, reg: Entrywise, theta: Array, gradient: Array, step: Array, *walls: Array
+) -> tuple[Array, Array, Array]:
+    """The best of a few points on the clipped step, the gradient's change, and if it was the end.
+
+    Stopping at the first wall always descends; going on along the walls usually gains more.
+    """
+    xp = namespace(theta, gram)
+    wall = xp.where(step > 0, walls[1], walls[0])
+    reach = xp.where(step != 0, divide(wall - theta, step), np.inf)
+    first = xp.minimum(reach.min(axis=-1, keepdims=True), 1)
+    shares = xp.asarray([1, 0.4, 0], theta.dtype).reshape(-1, *[1] * theta.ndim)
+    lengths = xp.maximum(first, shares)
+    trials = xp.where(lengths >= reach, wall, theta + lengths * step)
+    moves = trials - theta
+    responses = times(moves, gram)
+    # J's change term by term, so that nothing large cancels.
+    changes = moves * (gradient + responses / 2 + reg.l2 * (theta + moves / 2))
+    changes = (changes + reg.l1 * (abs(trials) - abs(theta))).sum(axis=-1, keepdims=True)
+    bold = changes[0] < xp.minimum(changes[2] / 2, 0)
+    half = ~bold & (changes[1] < changes[2])
+
+    def pick(options: Array) -> Array:
+        return xp.where(bold, options[0], xp.where(half, options[1], options[2]))
+
+    return pick(trials), pick(responses), bold
+
+
+def _solve_on(gram: Array, l2: Array, free: Array, right: Array) -> Array:
+    """Each row's solution of (G + diag(l2))·x = right on its free coordinates, and 0 elsewhere.
+
+    NumPy factorises only those. Traced, shapes are fixed, so the rest are masked.
+    """
+    if namespace(gram, free) is jnp:
+
+        def masked(l2: Array, free: Array, right: Array) -> Array:
+            return positive_solver((gram + jnp.diag(l2)) * jnp.outer(free, free))(right * free)
+
+        return jnp.vectorize(masked, signature="(n),(n),(n)->(n)")(l2, free, right)
+
+    shape, n = right.shape, len(gram)
+    l2, free, right = (np.broadcast_to(part, shape).reshape(-1, n) for part in (l2, free, right))
+    counts, solution = free.sum(axis=1), np.zeros(right.shape)
+    lanes = np.flatnonzero((counts > 0) & (counts <= BATCHED))
+    if len(lanes) > 2:
+        size = counts[lanes].max()
+        index, own = np.argsort(~free[lanes], axis=1, kind="stable")[:, :size], np.arange(size)
+        where, used = (lanes[:, None], index), own < counts[lanes, None]
+        blocks = gram[index[..., None], index[:, None]] * (used[..., None] & used[:, None])
+        diagonal = (blocks[:, own, own] + l2[where]) * (1 + jitter(gram))
+        blocks[:, own, own] = np.where(used & (diagonal > 0), diagonal, 1)
+        solution[where] = np.linalg.solve(blocks, (right[where] * used)[..., None])[..., 0]
+        counts[lanes] = 0
+    for lane in np.flatnonzero(counts):
+        index = np.flatnonzero(free[lane])
+        block = gram.take(index, axis=0).take(index, axis=1)
+        block.flat[:: len(index) + 1] += l2[lane, index]
+        solution[lane, index] = positive_solver(block, overwrite=True)(right[lane, index])
+    return solution.reshape(shape)
