@@ -59,25 +59,29 @@ def hessian(
     theta: Array,
     floor: Array,
     *,
-    coupled: bool,
+    form: str,
 ) -> Array:
     """One lane's share of J₀'s Hessian, with `floor` added to each row's curvature.
 
-    Unless the outputs are `coupled`, one matrix with their mean curvature stands for each.
+    The outputs are "coupled"; or one "shared" matrix has their mean curvature; or "each" has its
+    own, which gives (outputs, n, 1, n).
     """
-    bends = _bends(dot(theta, X.T), targets, loss, fold, floor, coupled=coupled)
-    return weighted_gram(X, like(X, bends))
+    bends = like(X, _bends(dot(theta, X.T), targets, loss, fold, floor, form=form))
+    if form == "each":
+        return namespace(X).concatenate([weighted_gram(X, bend[None]) for bend in bends])
+    return weighted_gram(X, bends)
 
 
-@partial(jax.jit, static_argnames="coupled")
+@partial(jax.jit, static_argnames="form")
 def _bends(
-    eta: Array, targets: Targets, loss: AbstractLoss, fold: Array, floor: Array, *, coupled: bool
+    eta: Array, targets: Targets, loss: AbstractLoss, fold: Array, floor: Array, *, form: str
 ) -> Array:
     weights = targets.weights[fold]
     bends = loss.curvatures(jnp.where(weights > 0, eta + targets.offset, 0), targets.y)
-    if not coupled:  # softmax has one direction without curvature
+    if form == "shared":  # softmax has one direction without curvature
         bends = jnp.trace(bends)[None, None] / (len(eta) - (loss.link == "softmax"))
-    return (weights * (bends + floor * jnp.eye(len(bends))[..., None])).astype(eta.dtype)
+    bends = (weights * (bends + floor * jnp.eye(len(bends))[..., None])).astype(eta.dtype)
+    return jnp.diagonal(bends).T[:, None] if form == "each" else bends
 
 
 def weighted_gram(X: Array, bends: Array) -> Array:

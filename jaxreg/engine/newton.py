@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxreg.engine import sizes
 from jaxreg.engine.baseline import baseline
-from jaxreg.engine.block import Block, Driver, Ends, Model, take
+from jaxreg.engine.block import Block, Driver, Ends, Model, form_of, take
 from jaxreg.engine.job import one_blas_thread
 from jaxreg.engine.passes import Passes
 from jaxreg.engine.problem import Path, Problem, Warm
@@ -68,6 +68,7 @@ class _Table:
         small = len(problem.folds[0]) * problem.n * problem.outputs < 50_000
         self.width = 13 if small or not problem.job.serial else max(4, 10 // count)
         self.width = 10 if count == 1 else self.width
+        self.width = 2 if form_of(problem) == "each" else self.width
         self.driver = Driver(Passes(problem, folds, count * self.width))
 
     def solve(self, warm: Warm | None) -> None:
@@ -128,11 +129,12 @@ class _Table:
         where = np.repeat(np.arange(count), len(indices)), np.tile(indices, count)
         block = self._block(*where)
         state = self._start(block, starts.reshape(-1, *starts.shape[2:]), known=known)
+        cold, nobody = model is None, np.zeros(len(state.trial), bool)
         model = model or driver.model(block, middle, state.trial[middle], 0.1, coarse=driver.coarse)
         if known and not near:
             # The gradient at the start is known or foreseen, so the first step needs no pass.
-            state = driver.propose(block, state, model, np.zeros(len(state.trial), bool))
-            if anchor:
+            state = driver.propose(block, state, model, nobody)
+            if anchor and not cold:
                 model = driver.model(block, middle, state.trial[middle], 1e-3, coarse=driver.coarse)
         ends, model = driver.converge(block, state, model, near=near)
         self._record(where, ends)
@@ -154,7 +156,9 @@ class _Table:
         theta[..., 1:] = np.clip(theta[..., 1:], block.lanes.lower, block.lanes.upper)
         # An infinite bound on J has the start evaluated before any step is taken from it.
         known &= (theta == starts[:, 0]).all(axis=(1, 2))
-        return newton.start(theta, starts[:, 1], np.where(known, np.finfo(float).max, np.inf))
+        state = newton.start(theta, starts[:, 1], np.where(known, np.finfo(float).max, np.inf))
+        reg = block.lanes.bind(self.problem.reg)
+        return state._replace(residual=block.lanes.residual(reg, theta, state.gradient))
 
     def _record(self, where: tuple[np.ndarray, np.ndarray], ends: Ends) -> None:
         self.points[where], self.optimality[where], self.status[where] = ends

@@ -16,7 +16,7 @@ from jaxreg.objective.losses import AbstractLoss
 Chunk = tuple[Any, Targets]
 
 _compiled_gradient = jax.jit(sums.loss_and_gradient, static_argnames="valued")
-_compiled_hessian = jax.jit(sums.hessian, static_argnames="coupled")
+_compiled_hessian = jax.jit(sums.hessian, static_argnames="form")
 
 
 class Passes:
@@ -61,16 +61,21 @@ class Passes:
         floor: float,
         *,
         coarse: bool,
-        coupled: bool,
+        form: str,
     ) -> np.ndarray:
         shared = self._shared(position, theta, coarse)
         work = sums.hessian if self.problem.job.serial else _compiled_hessian
         [total] = self._sum(
-            lambda chunk: [work(*chunk, loss, int(position), shared, float(floor), coupled=coupled)],
+            lambda chunk: [work(*chunk, loss, int(position), shared, float(floor), form=form)],
             coarse,
         )
-        half = self._own(position, total).transpose(2, 3, 0, 1)
-        return self._own(position, half)
+        gains, shifts = self._gains[position, 0], self._shifts[position, 0]
+        for _ in range(2):  # the map on both sides, in place, since this may be large
+            first = total[..., :1] * shifts
+            total *= gains
+            total -= first
+            total = total.transpose(2, 3, 0, 1)
+        return total
 
     def _shared(self, positions: Any, thetas: np.ndarray, coarse: bool) -> np.ndarray:
         """From the lanes' own coordinates to the copy's."""
@@ -83,12 +88,12 @@ class Passes:
         return gradients * self._gains[positions] - gradients[..., :1] * self._shifts[positions]
 
     def _sum(self, work: Callable[[Chunk], Any], coarse: bool) -> list[np.ndarray]:
-        job, totals = self.problem.job, None
+        job, totals = self.problem.job, list[np.ndarray]()
         job.advance()
         for parts in job.each(work, self._coarse if coarse else self._exact, parallel=job.serial):
-            parts = [np.asarray(part, np.float64) for part in parts]
-            totals = parts if totals is None else [a + b for a, b in zip(totals, parts, strict=True)]
-        assert totals is not None
+            totals = totals or [np.zeros(part.shape) for part in parts]
+            for total, part in zip(totals, parts, strict=True):
+                total += np.asarray(part)
         return totals
 
     @cached_property

@@ -99,6 +99,11 @@ class Regulariser:
     def clip(self, theta: Array) -> Array:
         return namespace(theta, self.lower).clip(theta, self.lower, self.upper)
 
+    def on_face(self, exact: Array, nearby: Array) -> Array:
+        """`nearby`, but with the zeros, signs and bounds of `exact`."""
+        held = (exact * nearby <= 0) | (exact <= self.lower) | (exact >= self.upper)
+        return self.clip(namespace(exact).where(held, exact, nearby))
+
     def centred(self, theta: Array) -> Array:
         """For softmax: remove the shift common to all classes wherever nothing else fixes it."""
         loose = (self.strength * self.factors == 0) | self.ridge
@@ -248,6 +253,9 @@ class Custom(Regulariser):
         # A penalty that ties features together gives even a constant column a coefficient.
         edge = namespace(scale).full_like(scale, np.inf)
         return replace(self, strength=strength, lower=-edge, upper=edge)
+
+    def on_face(self, exact: Array, nearby: Array) -> Array:
+        return exact  # only its proximal map knows where its kinks are
 
     def _as_given(self, theta: Array) -> Array:
         return theta[0, : self.n] if len(theta) == 1 else theta[:, : self.n].T

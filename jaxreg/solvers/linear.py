@@ -42,26 +42,13 @@ def positive_solver(matrix: Array, *, overwrite: bool = False) -> Callable[[Arra
     return lambda right: dtrsv(upper, dtrsv(upper, right, trans=1))
 
 
-def best_mix(curvature: Array, slope: Array) -> Array:
-    """Anderson acceleration: the multiples of past steps whose sum lowers J the most.
+def invert_lower(factor: Array) -> Array:
+    if namespace(factor) is jnp:
+        identity = jnp.eye(len(factor), dtype=factor.dtype)
+        return jax.scipy.linalg.solve_triangular(factor, identity, lower=True)
+    from scipy.linalg.lapack import dtrtri
 
-    `curvature` (…, k, k) holds each step's product with the change in the residual that each
-    caused, and `slope` its product with the residual now. On a quadratic this is exact, as in
-    conjugate gradients. Steps that add nothing new, or curve the wrong way, get 0.
-    """
-    xp, count = namespace(curvature), slope.shape[-1]
-    system = xp.concatenate([curvature + curvature.mT, -2 * slope[..., None]], axis=-1)
-    least = xp.finfo(slope.dtype).eps ** 0.6 * abs(system.diagonal(axis1=-2, axis2=-1))
-
-    # Gauss-Jordan by hand, because a call to LAPACK would break up a compiled loop around it.
-    def eliminate(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        i, system = state
-        pivot = system[..., i, i]
-        row = system[..., i, None, :] / lift(xp.where(pivot > least[..., i], pivot, np.inf))
-        own = xp.arange(count)[:, None] == i
-        return i + 1, xp.where(own, row, system - system[..., i, None] * row)
-
-    return while_loop(lambda state: state[0] < count, eliminate, (0, system))[1][..., -1]
+    return dtrtri(factor.T)[0].T
 
 
 def largest_eigenvalue(matrix: Array) -> Array:
@@ -75,6 +62,6 @@ def largest_eigenvalue(matrix: Array) -> Array:
     return 1.1 * xp.linalg.norm(while_loop(lambda state: state[0] < 24, multiply, (0, start))[1])
 
 
-def times(theta: Array, gram: Array) -> Array:
-    """θ·G, where G acts on each output of θ (…, outputs, n) alike, or on all of them at once."""
-    return dot(theta.reshape(-1, len(gram)), gram).reshape(theta.shape)
+def times(theta: Array, matrix: Array) -> Array:
+    """θ·M, where M acts on each output of θ (…, outputs, n) alike, or on all of them at once."""
+    return dot(theta.reshape(-1, len(matrix)), matrix).reshape(*theta.shape[:-1], -1)

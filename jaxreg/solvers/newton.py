@@ -1,7 +1,7 @@
 """Proximal Newton steps for any loss, in which many lanes share one Hessian.
 
 A driver alternates two calls: `propose` gives each lane a trial point, and `absorb` takes in the
-gradient there. Anderson mixing and a step length from the last secant make up for a Hessian that
+gradient there. L-BFGS corrections and a step length from the last secant make up for a Hessian that
 is not the lane's own. With its own, refreshed each step, this is Newton's method.
 
 θ is (…, outputs, 1 + n), bias first, on the lane's centred and scaled features. The engine runs
@@ -17,10 +17,10 @@ import numpy as np
 from jaxreg.objective.arrays import Array, divide, dot, lift, namespace, safe_sqrt
 from jaxreg.objective.regularisers import Regulariser
 from jaxreg.solvers.certificate import NO_OPTIMUM, STEP_LIMIT, Goal, Point, status_of, violation
-from jaxreg.solvers.linear import best_mix, times
-from jaxreg.solvers.metric import Metric
+from jaxreg.solvers.linear import times
+from jaxreg.solvers.metric import Eliminated, PerClass, Spectral
 
-MEMORY = 6
+MEMORY = 10
 MAX_STEPS = 200  # for a lane with its own Hessian
 
 # Minimises the quadratic model plus a kinked penalty: (penalty, θ, gradient, goal).
@@ -41,78 +41,91 @@ class Lane(NamedTuple):
         return replace(reg, strength=lift(self.strength), lower=self.lower, upper=self.upper)
 
     def residual(self, reg: Regulariser, theta: Array, gradient: Array) -> Array:
-        rest = self.bind(reg).residual(theta[..., 1:], gradient[..., 1:], self.spread[..., 1:] ** 2)
+        """For a penalty that is bound to this lane."""
+        rest = reg.residual(theta[..., 1:], gradient[..., 1:], self.spread[..., 1:] ** 2)
         return _with_bias(gradient[..., 0] * self.spread[..., 0], rest)
 
     def violation(self, residual: Array) -> Array:
         return violation(residual, self.spread, self.gradient_scale)
 
 
-class State(NamedTuple):
-    """A point is (…, 3, outputs, 1 + n): θ, the gradient of J₀ and the optimality residual."""
+class Secant(NamedTuple):
+    move: Array
+    change: Array  # in the optimality residual
+    weight: Array  # 1 over their product, or 0 where it is not to be used
 
-    best: Array  # the last point that was evaluated and accepted
-    objective: Array  # J there, or a bound above it
+
+class State(NamedTuple):
+    theta: Array  # the last point that was evaluated and accepted
+    gradient: Array  # of J₀
+    residual: Array
     optimality: Array  # inf until a point has been accepted
-    shift: Array  # from `best` to where the history predicts, and the next step leaves from
-    history: Array  # (…, MEMORY, 3, outputs·(1 + n)) differences of points, the latest first
-    depth: Array  # how many of those count
+    objective: Array  # J there; before that, inf asks for θ itself to be evaluated first
+    secants: tuple[Secant, ...]  # the latest first
     trial: Array
     length: Array  # of the step, relative to what the metric says
-    stiffness: Array  # the metric's curvature along the step
     done: Array
 
 
-def start(theta: Array, gradient: Array, ceiling: Array) -> State:
-    """Lanes at θ. The gradient may be a guess, and `ceiling` is any bound above J there."""
+def start(theta: Array, gradient: Array, objective: Array, *, memory: int = 0) -> State:
+    """Lanes at θ, where the gradient may be a guess. Traced, secants need their room at once."""
     xp = namespace(theta)
-    point, zero = xp.stack([theta, gradient, 0 * theta], axis=-3), xp.zeros_like(ceiling)
-    history = xp.zeros((*zero.shape, MEMORY, 3, theta.shape[-2] * theta.shape[-1]), theta.dtype)
-    shift = xp.zeros_like(point)
-    return State(point, ceiling, zero + np.inf, shift, history, zero, theta, zero + 1, zero, zero > 0)
+    zero, still = xp.zeros_like(objective), xp.zeros_like(theta)
+    secants = (Secant(still, still, zero),) * memory
+    return State(
+        theta, gradient, still, zero + np.inf, objective, secants, theta, zero + 1, zero > 0
+    )
 
 
 def absorb(
-    state: State, lane: Lane, reg: Regulariser, loss: Array | None, gradient: Array, eps: float
+    state: State,
+    lane: Lane,
+    reg: Regulariser,
+    loss: Array | None,
+    gradient: Array,
+    *,
+    eps: float,
+    memory: int = MEMORY,
 ) -> State:
     """Accept the trial point or shorten the step. Without `loss`, gradients alone decide."""
-    xp, trial = namespace(gradient), state.trial
-    residual = lane.residual(reg, trial, gradient)
-    point, optimality = xp.stack([trial, gradient, residual], axis=-3), lane.violation(residual)
-    change, known = point - state.best, state.optimality < np.inf
-    move, penalty = change[..., 0, :, :], lane.bind(reg).value(trial[..., 1:])
-    bend = _inner(move, change[..., 1, :, :])
+    xp, trial, bound = namespace(gradient), state.trial, lane.bind(reg)
+    residual = lane.residual(bound, trial, gradient)
+    optimality, known = lane.violation(residual), state.optimality < np.inf
+    move, change = trial - state.theta, residual - state.residual
+    closer = optimality < state.optimality
+    slope, turn = _inner(move, residual), _inner(move, change)
 
     if loss is None:
-        rise = _inner(move, gradient) - bend / 2 + penalty  # by the trapezoid rule
-        rise -= lane.bind(reg).value(state.best[..., 0, :, 1:])
-        objective, lower = state.objective, ~known | ((rise < 0) & (optimality < 3 * state.optimality))
-        lower |= optimality < state.optimality
+        # The slopes at both ends give J's change by the trapezoid rule.
+        objective, lower = state.objective, closer | (slope < turn / 2)
+        lower &= optimality < 10 * state.optimality
     else:
-        objective = loss + penalty
+        objective = loss + bound.value(trial[..., 1:])
         rise = (objective - state.objective) / abs(state.objective)
         # J is too coarse to judge the last steps. A slope still falling proves descent anyway.
-        lower = ~(rise > 8 * eps) | ((rise < eps**0.5) & (optimality < state.optimality))
-        lower = (lower | (known & (_inner(residual, move) <= 0))) & (objective < np.inf)
+        lower = ~(rise > 8 * eps) | ((rise < eps**0.5) & closer) | (known & (slope <= 0))
+        lower &= objective < np.inf
     accepted = lower & xp.isfinite(optimality)
 
-    secant = divide(state.stiffness, bend)
-    length = xp.where(known & (secant > 0), secant, state.length)
-    longest = xp.where(accepted, xp.clip(2 * state.length, 1, 64), state.length / 3)
-    depth = xp.where(accepted & known, xp.minimum(state.depth + 1, MEMORY), 0)
-    latest = xp.where(lift(depth > 0, 3), change, 0).reshape(state.history[..., :1, :, :].shape)
-    history = xp.concatenate([latest, state.history[..., :-1, :, :]], axis=-3)
-    shift = _mixed(history, depth, residual).reshape(point.shape)
-    # A history that does not explain the residual is rounding, or from too far away.
-    helps = accepted & (lane.violation(residual + shift[..., 2, :, :]) < 3 * optimality)
+    # Where the step should have ended, by the secant. Half of that goes to the next one's length.
+    reach = xp.where(known & (turn > 0), 1 - divide(slope, turn), 1)
+    length = state.length * xp.clip(reach, 0.1, 4) ** 0.5
+    longest = xp.where(accepted, 16, state.length / 3)
+    # A step that overshot still tells the curvature along it, unless it went very far.
+    useful = known & (turn > 0) & (optimality < 10 * state.optimality)
+    latest = Secant(move, xp.where(lift(useful), change, 0), divide(1.0, xp.where(useful, turn, 0)))
+    points = (trial, gradient, residual)
+    if xp is not np or not accepted.all():
+        points = tuple(xp.where(lift(accepted), new, old) for new, old in zip(points, state))
+        latest = latest._replace(move=xp.where(lift(useful), move, 0))
     return state._replace(
-        best=xp.where(lift(accepted, 3), point, state.best),
-        objective=xp.where(accepted, objective, xp.where(known, state.objective, np.inf)),
+        theta=points[0],
+        gradient=points[1],
+        residual=points[2],
         optimality=xp.where(accepted, optimality, state.optimality),
-        shift=xp.where(lift(helps, 3), shift, 0),
-        history=history,
-        depth=depth,
-        length=xp.clip(length, state.length / 4, longest),
+        objective=xp.where(accepted, objective, xp.where(known, state.objective, np.inf)),
+        secants=(latest, *_forgetting(state.secants, ~accepted & ~useful))[:memory],
+        length=xp.minimum(length, longest),
     )
 
 
@@ -120,55 +133,69 @@ def propose(
     state: State,
     lane: Lane,
     reg: Regulariser,
-    metric: Metric,
+    metric: Spectral | PerClass | Eliminated,
     inner: Inner,
     *,
     tol: Array,
     own: Array,
-    polish: bool = False,
+    mean_square: Callable[[Array], Array] | None = None,
 ) -> State:
     """The next trial point, and whether the lane is done.
 
-    `own` says that the Hessian is this point's. With `polish`, the last step is exact.
+    `own` says that the Hessian is this point's. `mean_square` measures a move in η exactly; with
+    it a lane is being solved with care, and its last step is exact too.
     """
-    xp, best, reg = namespace(state.best), state.best[..., 0, :, :], lane.bind(reg)
-    length = xp.where(own, xp.minimum(state.length, 1), state.length)
-    mixed = state.best + xp.where(lift(own, 3), 0, state.shift)
-    theta, gradient = mixed[..., 0, :, :], mixed[..., 1, :, :]
-    # The bias is eliminated, so that a penalty never sees it.
-    coefs, bias_slope = theta[..., 1:], gradient[..., 0].reshape(-1, len(metric.corner))
-    slope = gradient[..., 1:] - dot(bias_slope, metric.lever).reshape(coefs.shape)
-    spread, finishing = lane.spread[..., 1:], state.optimality <= tol
+    xp, theta, reg = namespace(state.theta), state.theta, lane.bind(reg)
+    length = xp.where(own, xp.minimum(1.5 * state.length, 1), state.length)
+    secants, finishing = _forgetting(state.secants, own), state.optimality <= tol
 
-    if reg.smooth:
-        step = metric.solve(reg.residual(coefs, slope, spread**2), length, lane.strength)
-        new, settled = reg.clip(coefs - step), True
-    else:
-        inside = reg.clip(xp.where(best[..., 1:] == 0, 0, coefs))
-        slope = lift(length) * slope + times(inside - coefs, metric.gram)
-        reg, scale = replace(reg, strength=reg.strength * lift(length)), lane.gradient_scale * length
+    # L-BFGS's two loops stand either side of the metric's step.
+    residual, amounts = state.residual, []
+    for secant in secants:
+        amounts.append(secant.weight * _inner(secant.move, residual))
+        residual = residual - lift(amounts[-1]) * secant.change
+    if isinstance(metric, Eliminated):
         # The model is minimised no better than it deserves.
-        now = violation(reg.residual(inside, slope, spread**2), spread, scale)
-        aim = xp.maximum(xp.minimum(now, 1) / 200, tol / 4)
-        if polish:
+        aim = xp.maximum(xp.minimum(state.optimality, 0.01) / 100, tol / 4)
+        if mean_square:
             aim = xp.where(finishing, xp.minimum(aim, xp.finfo(aim.dtype).eps ** 0.8), aim)
         variance = xp.where(finishing, lane.unit**2 * metric.curvature, np.inf)
-        new, _, settled = inner(reg, inside, slope, Goal(spread[..., 0, :], aim * scale, variance))
+        goal = Goal(lane.spread[..., 0, 1:], aim * lane.gradient_scale * length, variance)
+        gradient = lift(length) * (state.gradient + (residual - state.residual))
+        bias_slope, coefs = gradient[..., :1], theta[..., 1:]
+        slope = gradient[..., 1:] - times(bias_slope, metric.lever)
+        scaled = replace(reg, strength=reg.strength * lift(length))
+        exact, _, settled = inner(scaled, coefs, slope, goal)
+        bias_step = times(bias_slope, metric.bias_inverse) + times(exact - coefs, metric.lever.T)
+        move = xp.concatenate([-bias_step, exact - coefs], axis=-1)
+    else:
+        move = lift(-length) * metric.solve(residual, lane.strength)
+        exact, settled = None, True
+    for secant, amount in zip(secants[::-1], amounts[::-1], strict=True):
+        move -= lift(amount + secant.weight * _inner(secant.change, move)) * secant.move
 
-    follow = dot((new - coefs).reshape(-1, len(metric.gram)), metric.lever.T)
-    bias = theta[..., 0] - follow.reshape(theta.shape[:-1])
-    bias -= lift(length, 1) * dot(bias_slope, metric.bias_inverse).reshape(bias.shape)
+    trial = theta + move
+    coefs = reg.clip(trial[..., 1:]) if exact is None else reg.on_face(exact, trial[..., 1:])
+    trial = _with_bias(trial[..., 0], coefs)
     # With no bound on J to judge a step by, the start itself is evaluated first.
-    unjudged = (state.objective == np.inf) & (state.optimality == np.inf)
-    trial = xp.where(lift(unjudged), best, _with_bias(bias, new))
-    stride = safe_sqrt(metric.mean_square(trial - best)) / xp.minimum(length, 1)
-    return state._replace(
-        depth=xp.where(own, 0, state.depth),
-        trial=trial,
-        length=length,
-        stiffness=metric.stiffness(trial - best),
-        done=finishing & settled & (stride <= STEP_LIMIT * lane.unit),
-    )
+    trial = xp.where(lift((state.objective == np.inf) & (state.optimality == np.inf)), theta, trial)
+    shortened = xp.minimum(length, 1)
+    if mean_square:
+        stride = mean_square(trial - theta) / shortened**2
+    else:  # Newton's decrement weighs the rows by their curvature
+        stride = divide(abs(_inner(trial - theta, state.residual)), metric.curvature * shortened)
+    done = finishing & settled & (stride <= (STEP_LIMIT * lane.unit) ** 2)
+    return state._replace(secants=secants, trial=trial, length=length, done=done)
+
+
+def mean_square_by(covariance: Array, *, softmax: bool) -> Callable[[Array], Array]:
+    """From the rows' second moments. Softmax's η means nothing but its differences."""
+
+    def mean_square(move: Array) -> Array:
+        move = move - softmax * move.mean(axis=-2, keepdims=True)
+        return (move * times(move, covariance)).sum(axis=-1).mean(axis=-1)
+
+    return mean_square
 
 
 def curvature_floor(lane: Lane, optimality: Array) -> Array:
@@ -192,22 +219,17 @@ def status(state: State, tol: Array, unpenalised: Array) -> Array:
 def _runs_away(state: State, unpenalised: Array) -> Array:
     """The gradient has all but vanished, yet the steps grow no shorter."""
     vanished = state.optimality < np.finfo(state.optimality.dtype).eps ** (2 / 3)
-    reach = abs(state.trial - state.best[..., 0, :, :]).max(axis=(-2, -1))
+    reach = abs(state.trial - state.theta).max(axis=(-2, -1))
     return unpenalised & vanished & ~state.done & (reach > STEP_LIMIT)
 
 
-def _mixed(history: Array, depth: Array, residual: Array) -> Array:
-    xp = namespace(history)
-    counts = xp.arange(MEMORY) < lift(depth, 1)
-    steps, responses = history[..., 0, :], history[..., 2, :]
-    curvature = dot(steps, responses.mT) * (counts[..., None] & counts[..., None, :])
-    slope = dot(steps, residual.reshape(*depth.shape, -1, 1))[..., 0] * counts
-    mix = best_mix(curvature, slope)[..., None, :]
-    return dot(mix, history.reshape(*counts.shape, -1))
+def _forgetting(secants: tuple[Secant, ...], lanes: Array) -> tuple[Secant, ...]:
+    return tuple(secant._replace(weight=secant.weight * ~lanes) for secant in secants)
 
 
 def _inner(a: Array, b: Array) -> Array:
-    return (a * b).sum(axis=(-2, -1))
+    flat = (*a.shape[:-2], -1)
+    return np.vecdot(a.reshape(flat), b.reshape(flat)) if namespace(a, b) is np else (a * b).sum()
 
 
 def _with_bias(bias: Array, coefs: Array) -> Array:

@@ -14,7 +14,7 @@ from jaxreg.objective.regularisers import Regulariser
 from jaxreg.solvers import newton, quadratic, spectral
 from jaxreg.solvers.bias import fit_bias
 from jaxreg.solvers.certificate import CONVERGED, Point, gradient_scale, status_of
-from jaxreg.solvers.metric import MAX_COUPLED, metric_of
+from jaxreg.solvers.metric import MAX_COUPLED, Eliminated, metric_of
 from jaxreg.solvers.newton import Lane, State
 
 WIDE = 256  # features from which it pays to work on fewer
@@ -159,38 +159,42 @@ def _newton(fit: Single, lane: Lane, theta: Array, tol: Array) -> Outcome:
     targets = Targets(fit.y, fit.offset, fit.shares[None])
     coupled = theta.size <= 4 * MAX_COUPLED or not reg.selects
     own, eps = jnp.array(coupled or len(theta) == 1), float(jnp.finfo(dtype).eps)
+    form = "coupled" if coupled else "shared"
+    memory = 0 if coupled or len(theta) == 1 else newton.MEMORY
     unpenalised = (lane.strength == 0) | (reg.factors == 0).any()
     covariance = sums.weighted_gram(ones, fit.shares[None, None])
+    softmax = fit.loss.link == "softmax"
+    exact = newton.mean_square_by(covariance[0, :, 0], softmax=softmax)
 
     def absorb(state: State) -> State:
-        return newton.absorb(state, lane, reg, *jax.value_and_grad(fit.mean_loss)(state.trial), eps)
+        found = jax.value_and_grad(fit.mean_loss)(state.trial)
+        return newton.absorb(state, lane, reg, *found, eps=eps, memory=memory)
 
     def advance(loop: tuple[State, Array]) -> tuple[State, Array]:
         state = absorb(loop[0])
-        theta, hessian = state.best[0], covariance
+        theta, hessian = state.theta, covariance
         if not fit.loss.quadratic:
             floor = newton.curvature_floor(lane, state.optimality)
-            hessian = sums.hessian(ones, targets, fit.loss, 0, theta, floor, coupled=coupled)
-        softmax = fit.loss.link == "softmax"
+            hessian = sums.hessian(ones, targets, fit.loss, 0, theta, floor, form=form)
         metric = metric_of(hessian, reg, theta, fit.spread, 8 * eps, softmax=softmax)
-        metric = metric._replace(covariance=covariance[0, :, 0])
 
         def inner(reg: Regulariser, *start: Array) -> Point:
             reg = replace(reg, strength=reg.strength.reshape(()))
+            assert isinstance(metric, Eliminated)
             return quadratic.minimise(metric.gram, reg, *start)
 
-        state = newton.propose(state, lane, reg, metric, inner, tol=tol, own=own, polish=True)
+        state = newton.propose(state, lane, reg, metric, inner, tol=tol, own=own, mean_square=exact)
         return state, loop[1] + 1
 
     def unfinished(loop: tuple[State, Array]) -> Array:
         state, steps = loop
         return ~newton.finished(state, unpenalised) & (steps < newton.MAX_STEPS * (10 - 9 * own))
 
-    begin = newton.start(theta, jnp.zeros_like(theta), jnp.array(jnp.inf, dtype))
+    begin = newton.start(theta, jnp.zeros_like(theta), jnp.array(jnp.inf, dtype), memory=memory)
     state, steps = jax.lax.while_loop(unfinished, advance, (begin, jnp.array(0)))
     # The step that proved convergence is paid for, and taking it doubles the digits.
     polished = absorb(state._replace(done=jnp.array(False)))
     better = state.done & (polished.optimality <= state.optimality)
-    theta = jnp.where(better, polished.best[0], state.best[0])
+    theta = jnp.where(better, polished.theta, state.theta)
     optimality = jnp.where(better, polished.optimality, state.optimality)
     return Outcome(theta, optimality, steps, newton.status(state, tol, unpenalised))
