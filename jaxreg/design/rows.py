@@ -36,19 +36,22 @@ def loss_and_gradient(
     eta = dot(thetas.reshape(-1, n), X.T).reshape(lanes, outputs, -1)
     if lanes < len(folds):
         eta = xp.concatenate([eta, xp.zeros((len(folds) - lanes, *eta.shape[1:]), eta.dtype)])
-    losses, slopes = like(X, _slopes(eta, targets, loss, folds, valued=valued))
+    losses, slopes = like(X, _slopes(eta, targets, loss, folds, valued))
     return losses[:lanes], dot(slopes[:lanes].reshape(-1, len(X)), X).reshape(thetas.shape)
 
 
-@partial(jax.jit, static_argnames="valued")
+@jax.jit
 def _slopes(
-    eta: Array, targets: Targets, loss: AbstractLoss, folds: Array, *, valued: bool
+    eta: Array, targets: Targets, loss: AbstractLoss, folds: Array, valued: Array
 ) -> tuple[Array, Array]:
     def lane(eta: Array, weights: Array) -> Array:
         return mean_loss(loss, eta + targets.offset, targets.y, weights)
 
-    losses, slopes = jax.vmap(jax.value_and_grad(lane))(eta, targets.weights[folds])
-    return losses if valued else jnp.zeros_like(losses), slopes
+    def losses() -> Array:
+        return jax.vmap(lane)(eta, targets.weights[folds])
+
+    slopes = jax.vmap(jax.grad(lane))(eta, targets.weights[folds])
+    return jax.lax.cond(valued, losses, lambda: jnp.zeros(len(eta), eta.dtype)), slopes
 
 
 def hessian(

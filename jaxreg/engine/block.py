@@ -51,7 +51,7 @@ def form_of(problem: Problem) -> str:
 
 class Driver:
     def __init__(self, passes: Passes) -> None:
-        problem, lanes = passes.problem, passes.width
+        problem, lanes = passes.problem, passes.widths[0]
         self.passes, self.problem = passes, problem
         k, n, m = problem.outputs, problem.n, len(problem.folds[0])
         self.form = form_of(problem)
@@ -138,7 +138,7 @@ class Driver:
         metric = metric_of(hessian, reg, theta, spread, noise, softmax=self.softmax)
         if not isinstance(metric, Eliminated):
             return Model(metric)
-        return Model(metric, Kinked(metric.gram, problem.reg, self.passes.width, problem.job))
+        return Model(metric, Kinked(metric.gram, problem.reg, self.passes.widths[1], problem.job))
 
     def _absorb(self, block: Block, state: State, coarse: bool, *, valued: bool) -> State:
         found = self.passes.loss_and_gradient(

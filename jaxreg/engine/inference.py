@@ -31,7 +31,7 @@ def _by_spectrum(
     variances = divide(spectrum.values, stiffness[best] ** 2) @ directions**2
     variances[:, 0] += problem.intercept
 
-    chosen = Path(*(field[best, np.arange(len(best))][None] for field in path))
+    chosen = path.at((best[None], np.arange(len(best))))
     residuals = rowwise.predictors(problem, rows, chosen) - rowwise.rows_last(problem.y, rows)
     squares = residuals[0, :, 0] ** 2 @ problem.weights[rows]
     dispersion = _dispersion(squares, design.weight, freedom[best] + problem.intercept)

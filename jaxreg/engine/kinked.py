@@ -13,6 +13,7 @@ from jaxreg.objective.regularisers import Entrywise, Regulariser
 from jaxreg.solvers import active_set
 from jaxreg.solvers.certificate import Goal, Point
 from jaxreg.solvers.quadratic import descend_lanes, settle
+from jaxreg.solvers.supports import Supports
 
 
 class Kinked:
@@ -21,7 +22,7 @@ class Kinked:
     def __init__(self, gram: np.ndarray, reg: Regulariser, width: int, job: Job) -> None:
         self.gram, self.reg, self.width, self.job = gram, reg, width, job
         # On a CPU the active-set method is fastest, and NumPy runs it without compiling.
-        self.exact = job.serial and reg.entrywise
+        self.exact, self._supports = job.serial and reg.entrywise, Supports(gram)
 
     def __call__(self, reg: Regulariser, theta: np.ndarray, gradient: np.ndarray, goal: Goal) -> Point:
         """At most `width` lanes. Every argument has their axis first, as in `Lane`."""
@@ -32,7 +33,7 @@ class Kinked:
                 return point
             theta, gradient, _ = point
         assert isinstance(reg, Entrywise)
-        return active_set.minimise(self.gram, reg, theta, gradient, goal)
+        return active_set.minimise(self._supports, reg, theta, gradient, goal)
 
     def _descend(self, reg: Regulariser, theta: np.ndarray, gradient: np.ndarray, goal: Goal) -> Point:
         (gram, padded), n = self._on_device, theta.shape[-1]

@@ -16,6 +16,7 @@ from jaxreg.engine.block import Block, Driver, Ends, Model, form_of, take
 from jaxreg.engine.job import one_blas_thread
 from jaxreg.engine.passes import Passes
 from jaxreg.engine.problem import Path, Problem, Warm
+from jaxreg.objective.arrays import lift
 from jaxreg.solvers import newton
 from jaxreg.solvers.certificate import CONVERGED, MAX_STEPS
 from jaxreg.solvers.newton import Lane, State
@@ -23,6 +24,7 @@ from jaxreg.solvers.newton import Lane, State
 MOST_FOLDS = 12  # that advance together
 ANCHOR_GAP = 0.6  # the most that log λ falls from one anchor to the next
 ANCHOR_STRIDE = 4
+FORESIGHT = 3.0  # in log λ, how far a path's present direction is trusted
 
 
 class NewtonPath:
@@ -65,11 +67,9 @@ class _Table:
         self.optimality = np.zeros((count, len(lams)))
         self.status = np.full((count, len(lams)), MAX_STEPS)
 
-        small = len(problem.folds[0]) * problem.n * problem.outputs < 50_000
-        self.width = 13 if small or not problem.job.serial else max(4, 10 // count)
-        self.width = 10 if count == 1 else self.width
-        self.width = 2 if form_of(problem) == "each" else self.width
-        self.driver = Driver(Passes(problem, folds, count * self.width))
+        self.widths = _widths(problem, count)
+        lanes = count * self.widths[0], count * self.widths[1]
+        self.driver = Driver(Passes(problem, folds, lanes))
 
     def solve(self, warm: Warm | None) -> None:
         if self.lams[-1] > 0:  # only its own Hessian can tell whether λ = 0 has an optimum
@@ -96,9 +96,13 @@ class _Table:
             coefs, scaling = warm.path.coefs[-1, 0], self.scalings[0]
             self.origins[0, 0, :, 0] = warm.path.intercepts[-1, 0] + coefs @ scaling.centre
             self.origins[0, 0, :, 1:] = coefs * scaling.scale
-        for piece in sizes.slices(len(anchors), self.width):
-            indices = anchors[piece]
+        for piece in sizes.slices(len(anchors), self.widths[0]):
+            indices, before = anchors[piece], anchors[: piece.start][-2:]
             starts = np.repeat(self._latest(indices[0])[:, None], len(indices), axis=1)
+            if len(before) == 2 and (self.status[:, before] == CONVERGED).all():
+                gone, due = -np.diff(np.log(self.lams[before])), np.log(self.lams[before[1]] / self.lams[indices])
+                ahead = lift(np.minimum(FORESIGHT * (1 - np.exp(-due / FORESIGHT)) / gone, 4), 3)
+                starts += ahead * np.diff(self.points[:, before], axis=1)
             model = self._solve_block(indices, starts, model, anchor=True, known=not warm)
             models.update(dict.fromkeys(indices, model))
 
@@ -106,12 +110,14 @@ class _Table:
             smooth = self.problem.reg.smooth
             weights = _interpolation(self.lams, anchors, indices, degree=7 if smooth else 3)
             near = np.flatnonzero(weights.any(axis=0))
-            starts = np.einsum("ia,fa...->fi...", weights[:, near], self.points[:, anchors[near]])
+            known = self.points[:, anchors[near]]
+            starts = weights[:, near] @ known.reshape(*known.shape[:2], -1)
+            starts = starts.reshape(*starts.shape[:2], *known.shape[2:])
             nearest = anchors[abs(anchors - indices.mean()).argmin()]
             self._solve_block(indices, starts, models[nearest], near=smooth)
 
         rest = np.setdiff1d(np.arange(len(self.lams)), anchors)
-        blocks = [rest[piece] for piece in sizes.slices(len(rest), self.width)]
+        blocks = [rest[piece] for piece in sizes.slices(len(rest), self.widths[1])]
         list(self.problem.job.each(fill, blocks, parallel=self.driver.coarse))
 
     def _solve_block(
@@ -135,7 +141,7 @@ class _Table:
             # The gradient at the start is known or foreseen, so the first step needs no pass.
             state = driver.propose(block, state, model, nobody)
             if anchor and not cold:
-                model = driver.model(block, middle, state.trial[middle], 1e-3, coarse=driver.coarse)
+                model = driver.model(block, middle, state.trial[middle], 1e-4, coarse=driver.coarse)
         ends, model = driver.converge(block, state, model, near=near)
         self._record(where, ends)
         self.problem.job.advance(len(state.trial))
@@ -155,13 +161,25 @@ class _Table:
         theta = starts[:, 0].copy()
         theta[..., 1:] = np.clip(theta[..., 1:], block.lanes.lower, block.lanes.upper)
         # An infinite bound on J has the start evaluated before any step is taken from it.
-        known &= (theta == starts[:, 0]).all(axis=(1, 2))
-        state = newton.start(theta, starts[:, 1], np.where(known, np.finfo(float).max, np.inf))
+        known &= not self.problem.reg.clip(0.0).any()
+        state = newton.start(theta, starts[:, 1], np.full(len(theta), np.finfo(float).max if known else np.inf))
         reg = block.lanes.bind(self.problem.reg)
         return state._replace(residual=block.lanes.residual(reg, theta, state.gradient))
 
     def _record(self, where: tuple[np.ndarray, np.ndarray], ends: Ends) -> None:
         self.points[where], self.optimality[where], self.status[where] = ends
+
+
+def _widths(problem: Problem, folds: int) -> tuple[int, int]:
+    """How many values of λ go together: among the anchors, and among the rest."""
+    if form_of(problem) == "each":  # its inverses suit one strength
+        return 2, 3
+    if folds == 1:
+        return 10, 10
+    small = len(problem.folds[0]) * problem.n * problem.outputs < 50_000
+    if not problem.reg.entrywise:
+        return (13, 13) if small else (4, 4)
+    return (9, 38) if small or not problem.job.serial else (4, 8)
 
 
 def _anchors(lams: np.ndarray) -> np.ndarray:

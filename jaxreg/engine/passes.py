@@ -15,7 +15,7 @@ from jaxreg.objective.losses import AbstractLoss
 
 Chunk = tuple[Any, Targets]
 
-_compiled_gradient = jax.jit(sums.loss_and_gradient, static_argnames="valued")
+_compiled_gradient = jax.jit(sums.loss_and_gradient)
 _compiled_hessian = jax.jit(sums.hessian, static_argnames="form")
 
 
@@ -23,10 +23,11 @@ class Passes:
     """One copy of X, centred and scaled once, serves all of `folds`.
 
     A lane names its fold by position among those. The fold's own centre and scale go on θ.
+    Lanes are padded to one of two `widths`, so that little is compiled.
     """
 
-    def __init__(self, problem: Problem, folds: range, width: int) -> None:
-        self.problem, self.folds, self.width = problem, folds, width
+    def __init__(self, problem: Problem, folds: range, widths: tuple[int, int]) -> None:
+        self.problem, self.folds, self.widths = problem, folds, widths
         scalings = [problem.cells.scaling(fold) for fold in folds]
         centres = np.array([scaling.centre for scaling in scalings])
         spreads = np.array([scaling.spread * scaling.scale for scaling in scalings])
@@ -44,9 +45,10 @@ class Passes:
     ) -> tuple[np.ndarray | None, np.ndarray]:
         """In float32 if `coarse`, and with J₀ only if `valued`."""
         serial, count = self.problem.job.serial, len(thetas)
-        shared, folds = self._shared(positions, thetas, coarse), sizes.pad(positions, (self.width,))
+        width = self.widths[count > self.widths[0]]
+        shared, folds = self._shared(positions, thetas, coarse), sizes.pad(positions, (width,))
         if not serial:
-            shared = sizes.pad(shared, (self.width, *shared.shape[1:]))
+            shared = sizes.pad(shared, (width, *shared.shape[1:]))
         work = sums.loss_and_gradient if serial else _compiled_gradient
         losses, gradients = self._sum(
             lambda chunk: work(*chunk, self.problem.loss, folds, shared, valued=valued), coarse

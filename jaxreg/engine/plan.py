@@ -37,9 +37,9 @@ class Plan:
     def is_ridge(self) -> bool:
         return self.problem.loss.quadratic and self.problem.reg.ridge and self.problem.outputs == 1
 
-    def fit(self, lams: np.ndarray) -> Iterator[Path]:
+    def fit(self, lams: np.ndarray, *, losses_suffice: bool = False) -> Iterator[Path]:
         if self.is_ridge:
-            return self.ridge.fit(lams)
+            return self.ridge.fit(lams, losses_suffice=losses_suffice)
         positive, parts = lams[lams > 0], []
         if len(positive):
             parts.append(self._fit_positive(positive))

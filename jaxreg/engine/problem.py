@@ -66,9 +66,12 @@ class Path(NamedTuple):
     intercepts: np.ndarray  # (L, targets, outputs)
     optimality: np.ndarray  # (L, targets)
     status: np.ndarray  # (L, targets) codes
+    # (L, targets), where the method comes by them cheaply
+    train_loss: Any = None
+    held_out_loss: Any = None
 
     def at(self, index: Any) -> "Path":
-        return Path(*(field[index] for field in self))
+        return Path(*(field[index] for field in self[:4]))
 
 
 class Warm(NamedTuple):
@@ -82,7 +85,7 @@ def join(paths: list[Path], *, axis: int) -> Path:
     """Several paths as one: along λ (axis 0) or the targets (axis 1)."""
     if len(paths) == 1:
         return paths[0]
-    return Path(*(np.concatenate(fields, axis=axis) for fields in zip(*paths, strict=True)))
+    return Path(*(np.concatenate(fields, axis=axis) for fields in zip(*(path[:4] for path in paths), strict=True)))
 
 
 class Method(Protocol):

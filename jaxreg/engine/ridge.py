@@ -11,11 +11,12 @@ from functools import cached_property
 import numpy as np
 
 from jaxreg.design.compensated import exact_gradient, total
-from jaxreg.engine import sizes
+from jaxreg.engine import many_targets, sizes
 from jaxreg.engine.baseline import baseline
 from jaxreg.engine.problem import Path, Problem
 from jaxreg.solvers import spectral
 from jaxreg.solvers.certificate import status_of, violation
+from jaxreg.solvers.linear import times
 from jaxreg.solvers.spectral import Spectrum
 
 MAX_STACKED = 2000  # features up to which a λ may have a QR decomposition of its own
@@ -26,11 +27,13 @@ class Ridge:
         self.problem = problem
         self.final = Decomposition(problem, 0)  # the grid and leave-one-out need it too
 
-    def fit(self, lams: np.ndarray) -> Iterator[Path]:
+    def fit(self, lams: np.ndarray, *, losses_suffice: bool = False) -> Iterator[Path]:
         problem = self.problem
 
         def fit_fold(fold: int) -> Path:
-            path = (Decomposition(problem, fold) if fold else self.final).path(lams)
+            design = Decomposition(problem, fold) if fold else self.final
+            many = losses_suffice and problem.targets >= many_targets.LEAST
+            path = (many and many_targets.path(design, lams)) or design.path(lams)
             problem.job.advance(path.status.size)
             return path
 
@@ -48,15 +51,16 @@ class Decomposition:
         self.scaling, self.weight = problem.cells.scaling(fold), problem.cells.weights[fold]
         self.factors = np.where(self.scaling.alive, problem.reg.factors, 1)
         self.baseline = baseline(problem, fold)
+        self._train_loss: dict[float, np.ndarray] = {}  # a by-product of certifying wide fits
 
     def spectrum(self, ridge: float) -> Spectrum:
         """The first spectrum that serves every λ/m down to `ridge`, else the surest."""
-        quick = self._quick
+        quick = self.quick
         return quick if quick is not None and ridge >= quick.reach else self._sure
 
     def extent(self) -> tuple[float, float]:
         """The largest and the smallest non-zero eigenvalue of the penalised design, times m."""
-        spectrum, spread = self._quick, self.scaling.spread[self.scaling.alive]
+        spectrum, spread = self.quick, self.scaling.spread[self.scaling.alive]
         spread = spread / np.maximum(self.factors[self.scaling.alive], 1e-300) ** 0.5
         if not len(spread):
             return 1.0, 1.0
@@ -76,16 +80,16 @@ class Decomposition:
 
     def row_basis(self, spectrum: Spectrum, chunk: slice) -> tuple[np.ndarray, np.ndarray]:
         """Some of the fold's weighted rows along the spectrum's directions, and their y."""
-        if spectrum is self._quick and not self.problem.tall:
+        if spectrum is self.quick and not self.problem.tall:
             return spectrum.basis[0][:, chunk].T * spectrum.values, self._root[1][chunk]
         Z, y = self.problem.cells.rows(self.fold, self.problem.folds[self.fold][chunk])
         return Z @ spectrum.basis[0].T, y
 
     def path(self, lams: np.ndarray) -> Path:
-        ridges, (targets, n) = lams / self.weight, self._yx.shape
+        ridges, (targets, n) = lams / self.weight, self.yx.shape
         theta, settled = np.zeros((len(lams), targets, n)), np.ones(len(lams), bool)
         optimality = np.zeros((len(lams), targets))
-        for piece in sizes.row_slices(len(lams), targets * n):
+        for piece in sizes.slices(len(lams), 2 * sizes.CHUNK // (targets * n)):
             self.problem.job.advance()
             theta[piece], optimality[piece], settled[piece] = self._solve(ridges[piece])
         status = status_of(optimality, self.problem.tol, settled[:, None])
@@ -93,7 +97,8 @@ class Decomposition:
         intercepts = self.baseline.bias[:, 0] - theta @ self.scaling.centre
         if self.fold == 0 and lams[-1] == 0 and self.problem.tall and settled[-1]:
             self._refine(theta[-1], intercepts[-1])
-        return Path(theta[:, :, None], intercepts[..., None], optimality, status)
+        loss = None if self.problem.tall else np.array([self._train_loss[r] for r in ridges])
+        return Path(theta[:, :, None], intercepts[..., None], optimality, status, loss)
 
     def _solve(self, ridges: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """θ, its optimality, and whether the decomposition could resolve it."""
@@ -108,19 +113,21 @@ class Decomposition:
                 theta[i] = spectral.solve_stacked(*self._anchored, ridges[i] * self.factors)
             theta *= self.scaling.alive
             optimality, settled = self._certify(ridges, theta), settled | failed
-        if spectrum is not self._quick:
+        if spectrum is not self.quick:
             penalties = ridges[:, None] * self.factors
             drowned = spectral.drowns(penalties, self.scaling.spread, self._rounding)
             settled &= self._truncated.clear | drowned
         return theta, optimality, settled
 
     def _certify(self, ridges: np.ndarray, theta: np.ndarray) -> np.ndarray:
-        flat = theta.reshape(-1, self.problem.n)
         if self.problem.tall:
-            residual = (flat @ self._gram).reshape(theta.shape)
+            residual = times(theta, self.gram)
         else:
-            residual = (flat @ self._root[0].T @ self._root[0]).reshape(theta.shape)
-        residual -= self._yx
+            root, y = self._root
+            fitted = times(theta, root.T)
+            residual = times(fitted, root)
+            self._train_loss.update(zip(ridges, ((fitted - y.T) ** 2).sum(axis=2) / 2, strict=True))
+        residual -= self.yx
         residual += theta * (ridges[:, None, None] * self.factors)
         return violation(residual[:, :, None], self.scaling.spread, self.baseline.gradient_scale)
 
@@ -128,7 +135,7 @@ class Decomposition:
         """One step from a compensated gradient makes the digits independent of the rows' order."""
         problem, rows, scaling = self.problem, self.problem.folds[0], self.scaling
         spectrum = self.spectrum(0.0)
-        if spectrum is self._quick and len(rows) * coefs.size > sizes.CHUNK:
+        if spectrum is self.quick and len(rows) * coefs.size > sizes.CHUNK:
             return  # on large, well-conditioned data it would cost more than the whole sweep
         for target, y in enumerate((problem.y - problem.offset)[:, :, 0].T):
             theta = np.append(intercepts[target], coefs[target])
@@ -142,14 +149,14 @@ class Decomposition:
             intercepts[target] -= gradient[0] * problem.intercept - step @ scaling.centre
 
     def _newton_step(self, spectrum: Spectrum, slope: np.ndarray) -> np.ndarray:
-        if spectrum is self._quick:
+        if spectrum is self.quick:
             directions = spectrum.basis[0]
             return directions @ slope / spectrum.values @ directions
         root = self._anchored[0] / self._lengths
         return np.linalg.solve(root, np.linalg.solve(root.T, slope / self._lengths)) / self._lengths
 
     @property
-    def _yx(self) -> np.ndarray:
+    def yx(self) -> np.ndarray:
         return -self.baseline.gradient[:, 0, 1:]
 
     @property
@@ -157,7 +164,7 @@ class Decomposition:
         return np.where(self.scaling.alive, self.scaling.spread, 1)
 
     @cached_property
-    def _gram(self) -> np.ndarray:
+    def gram(self) -> np.ndarray:
         return self.problem.cells.gram(self.fold)
 
     @cached_property
@@ -168,11 +175,11 @@ class Decomposition:
         return cells.rows(self.fold, self.problem.folds[self.fold])
 
     @cached_property
-    def _quick(self) -> Spectrum | None:
+    def quick(self) -> Spectrum | None:
         if not self.factors.all():
             return None
         if self.problem.tall:
-            return spectral.of_gram(self._gram, self._yx, self.factors)
+            return spectral.of_gram(self.gram, self.yx, self.factors)
         return spectral.of_kernel(*self._root, self.factors)
 
     @cached_property

@@ -43,7 +43,7 @@ class _Fold:
             needed = held | warm.path.coefs.any(axis=(0, 1, 2)) | (self.reg.factors == 0)
             count = needed.sum()
             entry = np.where(needed, np.inf, self._entry(foreseen))
-            columns = _likeliest(entry, count + max(2 * count // 3, 30))
+            columns = _likeliest(entry, 2 * count + 30 // self.problem.outputs)
             while True:
                 path, gradient, missed = self._solve(block, columns, warm)
                 good = int(np.append(missed.any(axis=1), True).argmax())

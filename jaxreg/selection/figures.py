@@ -21,7 +21,7 @@ from jaxreg.selection.validation import (
 
 def chosen_fit(fit: Fit, best: np.ndarray) -> Fit:
     """A path of one λ: each target's own."""
-    return fit._replace(path=Path(*(at(field, best)[None] for field in fit.path)))
+    return fit._replace(path=fit.path.at((best[None], np.arange(len(best)))))
 
 
 def figures(

@@ -82,11 +82,11 @@ class Study:
         """The final fit's plan. Unless folds need features of their own, it is theirs too."""
         return Plan(self._final[0] if self._separate else self.problem)
 
-    def fits(self, lams: np.ndarray) -> Iterator[Fit]:
-        """Every fold's path, the final fit's first."""
+    def fits(self, lams: np.ndarray, *, losses_suffice: bool) -> Iterator[Fit]:
+        """Every fold's path, the final fit's first. Others may come without coefficients."""
         problem = self.problem
         problem.job.expect(len(lams) * len(problem.folds) * problem.targets)
-        for fold, path in enumerate(self.plan.fit(lams)):
+        for fold, path in enumerate(self.plan.fit(lams, losses_suffice=losses_suffice)):
             yield Fit(self.plan.problem, fold, path)
         for fold in range(1, len(problem.folds) if self._separate else 0):
             own = self.fold_problem(fold)[0]

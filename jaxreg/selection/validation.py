@@ -54,7 +54,7 @@ def validate(study: Study, lams: np.ndarray) -> Validation:
         if study.loss.classifies:
             kept.append((predictions, plain))
 
-    for fit in study.fits(lams):
+    for fit in study.fits(lams, losses_suffice=score is None and not over_rows):
         if not worst:
             final = fit
         worst.append((fit.path.optimality, fit.path.status))
@@ -91,7 +91,7 @@ def over_folds(estimates: Any, weights: np.ndarray) -> Estimate:
 
 
 def predicted(fit: Fit, rows: np.ndarray) -> Predictions:
-    return Predictions(rows, len(fit.path.coefs), partial(_eta, fit, rows))
+    return Predictions(rows, len(fit.path.status), partial(_eta, fit, rows))
 
 
 def _eta(fit: Fit, rows: np.ndarray, piece: slice) -> np.ndarray:
@@ -108,18 +108,22 @@ def estimate(
     problem, rows = study.problem, predictions.rows
     y, weights = rowwise.rows_last(problem.y, rows), problem.weights[rows]
     # Each slice reads the rows again, so wide rows get longer slices.
-    lanes = max(sizes.CHUNK // len(rows), problem.n // 8) // (problem.targets * problem.outputs)
-    estimates = []
-    for piece in sizes.slices(predictions.length, lanes):
+    lanes = max(sizes.CHUNK // 4 // len(rows), problem.n // 8) // (problem.targets * problem.outputs)
+
+    def of_slice(piece: slice) -> Estimate:
         problem.job.advance()
-        eta = predictions.eta(piece)
-        estimates.append(study.scorer.estimate(metric, eta, y, weights, error=error))
+        return study.scorer.estimate(metric, predictions.eta(piece), y, weights, error=error)
+
+    pieces = sizes.slices(predictions.length, lanes)
+    estimates = problem.job.each(of_slice, pieces, parallel=not callable(metric))
     return Estimate(*map(np.concatenate, zip(*estimates, strict=True)))
 
 
 def loss_by_moments(fit: Fit, *, held_out: bool) -> Estimate | None:
     """Squared loss without a pass over the rows, unless too many of its digits cancel."""
     cells, path = fit.problem.cells, fit.path
+    if (known := path.held_out_loss if held_out else path.train_loss) is not None:
+        return Estimate(known, 0 * known)
     if not cells.has_gram:
         return None
     moments, losses = (cells.held_out if held_out else cells.training)(fit.fold), []

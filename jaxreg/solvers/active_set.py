@@ -14,9 +14,9 @@ import numpy as np
 from jaxreg.objective.arrays import Array, divide, namespace, while_loop
 from jaxreg.objective.regularisers import Entrywise
 from jaxreg.solvers.certificate import STEP_LIMIT, Goal, Point
-from jaxreg.solvers.linear import jitter, positive_solver, times
+from jaxreg.solvers.linear import jitter, times
+from jaxreg.solvers.supports import Supports
 
-BATCHED = 28  # the largest supports that NumPy solves for all lanes in one call
 
 
 class _Turn(NamedTuple):
@@ -28,8 +28,9 @@ class _Turn(NamedTuple):
     count: Array
 
 
-def minimise(gram: Array, reg: Entrywise, theta: Array, gradient: Array, goal: Goal) -> Point:
+def minimise(system: Supports, reg: Entrywise, theta: Array, gradient: Array, goal: Goal) -> Point:
     """From θ (…, outputs, n), where the quadratic has this gradient."""
+    gram = system.gram
     xp, shape, size = namespace(theta, gram), theta.shape, len(gram)
     # Outputs that the Gram matrix couples form one long row; otherwise each is a row of its own.
     columns = np.arange(size) % shape[-1] if size > shape[-1] else slice(None)
@@ -47,7 +48,7 @@ def minimise(gram: Array, reg: Entrywise, theta: Array, gradient: Array, goal: G
         side = xp.where(theta == 0, -residual * entering, theta)
         lower, upper = xp.where(side < 0, reg.lower, floor), xp.where(side > 0, reg.upper, ceiling)
         free = (entering | ((lower < theta) & (theta < upper))) & ~turn.done
-        step = -_solve_on(gram, l2, free, residual)
+        step = -system.solve(l2, free, residual)
 
         aim = theta + step
         clipped = (aim < lower) | (aim > upper)
@@ -101,34 +102,3 @@ def _along_walls(
     return pick(trials), pick(responses), bold
 
 
-def _solve_on(gram: Array, l2: Array, free: Array, right: Array) -> Array:
-    """Each row's solution of (G + diag(l2))·x = right on its free coordinates, and 0 elsewhere.
-
-    NumPy factorises only those. Traced, shapes are fixed, so the rest are masked.
-    """
-    if namespace(gram, free) is jnp:
-
-        def masked(l2: Array, free: Array, right: Array) -> Array:
-            return positive_solver((gram + jnp.diag(l2)) * jnp.outer(free, free))(right * free)
-
-        return jnp.vectorize(masked, signature="(n),(n),(n)->(n)")(l2, free, right)
-
-    shape, n = right.shape, len(gram)
-    l2, free, right = (np.broadcast_to(part, shape).reshape(-1, n) for part in (l2, free, right))
-    counts, solution = free.sum(axis=1), np.zeros(right.shape)
-    lanes = np.flatnonzero((counts > 0) & (counts <= BATCHED))
-    if len(lanes) > 2:
-        size = counts[lanes].max()
-        index, own = np.argsort(~free[lanes], axis=1, kind="stable")[:, :size], np.arange(size)
-        where, used = (lanes[:, None], index), own < counts[lanes, None]
-        blocks = gram[index[..., None], index[:, None]] * (used[..., None] & used[:, None])
-        diagonal = (blocks[:, own, own] + l2[where]) * (1 + jitter(gram))
-        blocks[:, own, own] = np.where(used & (diagonal > 0), diagonal, 1)
-        solution[where] = np.linalg.solve(blocks, (right[where] * used)[..., None])[..., 0]
-        counts[lanes] = 0
-    for lane in np.flatnonzero(counts):
-        index = np.flatnonzero(free[lane])
-        block = gram.take(index, axis=0).take(index, axis=1)
-        block.flat[:: len(index) + 1] += l2[lane, index]
-        solution[lane, index] = positive_solver(block, overwrite=True)(right[lane, index])
-    return solution.reshape(shape)

@@ -16,6 +16,7 @@ from jaxreg.objective.arrays import Array, like, namespace, while_loop
 from jaxreg.objective.regularisers import Entrywise, Regulariser
 from jaxreg.solvers import active_set, proximal
 from jaxreg.solvers.certificate import STEP_LIMIT, Goal, Point, violation
+from jaxreg.solvers.supports import Supports
 
 MAX_TURNS = 40
 
@@ -23,7 +24,7 @@ MAX_TURNS = 40
 def minimise(gram: Array, reg: Regulariser, theta: Array, gradient: Array, goal: Goal) -> Point:
     """One lane, traced."""
     if isinstance(reg, Entrywise):
-        return active_set.minimise(gram, reg, theta, gradient, goal)
+        return active_set.minimise(Supports(gram), reg, theta, gradient, goal)
     again = partial(descend, gram, reg, goal=goal)
     return settle(gram, reg, Point(theta, gradient, jnp.array(False)), goal, again)
 

@@ -1,0 +1,71 @@
+"""Solves with one Gram matrix on many supports."""
+
+from functools import cached_property
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.objective.arrays import Array, namespace
+from jaxreg.solvers.linear import cholesky, invert_lower, jitter, positive_solver
+
+BATCHED = 64  # the largest supports that NumPy solves for all lanes in one call
+
+
+class Supports:
+    """NumPy factorises only the free coordinates. Traced, shapes are fixed, so it masks the rest."""
+
+    def __init__(self, gram: Array) -> None:
+        self.gram = gram
+
+    def solve(self, l2: Array, free: Array, right: Array) -> Array:
+        """Each row's x with (G + diag(l2))·x = right on its free coordinates, and 0 elsewhere."""
+        gram = self.gram
+        if namespace(gram, free) is jnp:
+
+            def masked(l2: Array, free: Array, right: Array) -> Array:
+                return positive_solver((gram + jnp.diag(l2)) * jnp.outer(free, free))(right * free)
+
+            return jnp.vectorize(masked, signature="(n),(n),(n)->(n)")(l2, free, right)
+
+        shape, n = right.shape, len(gram)
+        l2, free, right = (part.reshape(-1, n) for part in (l2 + 0 * right, free, right * free))
+        solution = np.zeros(right.shape)
+        if len(free) > 8 and not l2.any():
+            # A support that holds most coordinates is quicker to solve by what it lacks.
+            full = np.flatnonzero(free.sum(axis=1) > max(n // 2, 24))
+            if len(full) and self._inverse is not None:
+                loose = right[full] @ self._inverse
+                loose -= _each(self._inverse, None, ~free[full], loose) @ self._inverse
+                solution[full] = loose * free[full]
+                free = free & ~np.isin(np.arange(len(free)), full)[:, None]
+        return (solution + _each(gram, l2, free, right)).reshape(shape)
+
+    @cached_property
+    def _inverse(self) -> np.ndarray | None:
+        """None unless the matrix is well-conditioned."""
+        half = invert_lower(cholesky(self.gram))
+        inverse = half.T @ half
+        return inverse if (inverse.diagonal() * self.gram.diagonal()).max() < 1e5 else None
+
+
+def _each(matrix: np.ndarray, l2: np.ndarray | None, free: np.ndarray, right: np.ndarray) -> Array:
+    """Factorise each row's own block of the matrix."""
+    counts, solution = free.sum(axis=1), np.zeros(right.shape)
+    lanes = np.flatnonzero((counts > 0) & (counts <= BATCHED))
+    if len(lanes) > 2:
+        size = counts[lanes].max()
+        index, own = np.argsort(~free[lanes], axis=1, kind="stable")[:, :size], np.arange(size)
+        where, used = (lanes[:, None], index), own < counts[lanes, None]
+        blocks = matrix.ravel().take(index[..., None] * len(matrix) + index[:, None])
+        blocks *= used[..., None] & used[:, None]
+        diagonal = (blocks[:, own, own] + (0 if l2 is None else l2[where])) * (1 + jitter(matrix))
+        blocks[:, own, own] = np.where(used & (diagonal > 0), diagonal, 1)
+        solution[where] = np.linalg.solve(blocks, (right[where] * used)[..., None])[..., 0]
+        counts[lanes] = 0
+    for lane in np.flatnonzero(counts):
+        index = np.flatnonzero(free[lane])
+        block = matrix.take(index, axis=0).take(index, axis=1)
+        if l2 is not None:
+            block.flat[:: len(index) + 1] += l2[lane, index]
+        solution[lane, index] = positive_solver(block, overwrite=True)(right[lane, index])
+    return solution
