@@ -30,7 +30,9 @@ def brute_force(X, y, pairs, lams=LAMS, weights=None, offset=0.0, **options):
 
 @pytest.mark.parametrize("chunk", [500, sizes.CHUNK])
 @pytest.mark.parametrize("shape", [(60, 8), (3000, 8), (30, 70)])
-@pytest.mark.parametrize("option", [None, "intercept", "standardize", "weights", "offset", "factors"])
+@pytest.mark.parametrize(
+    "option", [None, "intercept", "standardize", "weights", "offset", "factors"]
+)
 def test_ridge_equals_brute_force_at_any_chunk_size(option, shape, chunk, monkeypatch):
     monkeypatch.setattr(sizes, "CHUNK", chunk)
     (m, n), (X, y) = shape, make("squared", *shape)
@@ -41,7 +43,11 @@ def test_ridge_equals_brute_force_at_any_chunk_size(option, shape, chunk, monkey
         "offset": {"offset": np.cos(np.arange(m))},
         "factors": {"penalty_factors": np.arange(n) % 35 / 2},
     }.get(option, {})
-    for cv in (KFold(4, shuffle=True, random_state=0), ShuffleSplit(6, random_state=0), TimeSeriesSplit(2)):
+    for cv in (
+        KFold(4, shuffle=True, random_state=0),
+        ShuffleSplit(6, random_state=0),
+        TimeSeriesSplit(2),
+    ):
         fit = jaxreg.sweep(X, y, lams=LAMS, cv=cv, **options)
         assert_allclose(fit.cv_loss, brute_force(X, y, list(cv.split(X)), **options), rtol=1e-8)
         everything = [(np.arange(m), np.arange(m))]
@@ -156,7 +162,9 @@ def test_held_out_rows_shape_nothing(model):
     moved, other = X.copy(), y.copy()
     moved[test], other[test] = 3 * X[test], y[test] + 4
     for cv in (3, 0.3, pairs):
-        fit, changed = (jaxreg.sweep(*d, cv=cv, test=test, n_lams=20, **model) for d in ((X, y), (moved, other)))
+        fit, changed = (
+            jaxreg.sweep(*d, cv=cv, test=test, n_lams=20, **model) for d in ((X, y), (moved, other))
+        )
         for name in ("lams", "coefs", "train_loss", "cv_loss", "cv_se"):
             assert_allclose(getattr(changed, name), getattr(fit, name), rtol=1e-12)
         assert changed.test_loss != fit.test_loss
@@ -166,7 +174,8 @@ def test_held_out_rows_shape_nothing(model):
 
 
 @pytest.mark.parametrize(
-    ("loss", "penalty"), [("squared", "l2"), ("squared", "l1"), ("poisson", "l2"), ("softmax", "l1")]
+    ("loss", "penalty"),
+    [("squared", "l2"), ("squared", "l1"), ("poisson", "l2"), ("softmax", "l1")],
 )
 def test_each_target_has_its_own_lam(loss, penalty):
     X, y = make(loss)
@@ -184,10 +193,26 @@ def test_each_target_has_its_own_lam(loss, penalty):
 @pytest.mark.parametrize(
     ("loss", "score", "metric"),
     [
-        ("squared", "mae", lambda f, X, y, w: -metrics.mean_absolute_error(y, f.predict(X), sample_weight=w)),
-        ("squared", metrics.r2_score, lambda f, X, y, w: metrics.r2_score(y, f.predict(X), sample_weight=w)),
-        ("softmax", "accuracy", lambda f, X, y, w: metrics.accuracy_score(y, f.predict(X), sample_weight=w)),
-        ("logistic", "auc", lambda f, X, y, w: metrics.roc_auc_score(y, f.predict_proba(X)[:, 1], sample_weight=w)),
+        (
+            "squared",
+            "mae",
+            lambda f, X, y, w: -metrics.mean_absolute_error(y, f.predict(X), sample_weight=w),
+        ),
+        (
+            "squared",
+            metrics.r2_score,
+            lambda f, X, y, w: metrics.r2_score(y, f.predict(X), sample_weight=w),
+        ),
+        (
+            "softmax",
+            "accuracy",
+            lambda f, X, y, w: metrics.accuracy_score(y, f.predict(X), sample_weight=w),
+        ),
+        (
+            "logistic",
+            "auc",
+            lambda f, X, y, w: metrics.roc_auc_score(y, f.predict_proba(X)[:, 1], sample_weight=w),
+        ),
     ],
 )
 def test_scores(loss, score, metric):

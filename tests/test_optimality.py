@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from oracle import LOSSES, make, thetas, violation
+from sklearn.datasets import load_iris
 
 import jaxreg
 from jaxreg import ConvergenceWarning
@@ -148,6 +149,11 @@ def test_one_separating_level_is_no_optimum_too(penalty):
         jaxreg.sweep(X, y, loss="logistic", penalty=penalty, penalty_factors=np.arange(8) < 7)
 
 
+def test_one_separable_class_of_three_is_no_optimum():
+    with pytest.raises(ValueError, match="no_optimum"):
+        jaxreg.sweep(*load_iris(return_X_y=True), loss="logistic", components=1, lams=0)
+
+
 def soft_threshold(theta, step):
     return jnp.sign(theta) * jnp.maximum(abs(theta) - step, 0)
 
@@ -199,6 +205,8 @@ def test_joint_groups_drop_a_feature_for_all_targets(loss):
     Y = np.column_stack([y, np.roll(y, 1) + y])
     fit = jaxreg.sweep(X, Y, loss=loss, penalty=jaxreg.GroupLasso(joint=True), n_lams=20, cv=3)
     assert fit.best_lam[0] == fit.best_lam[1]
+    if loss == "squared":
+        assert_allclose(fit.chosen("train_loss"), ((fit.predict(X) - Y) ** 2).mean(axis=0) / 2)
     assert ((fit.coefs[..., 0] == 0) == (fit.coefs[..., 1] == 0)).all()
     for theta, lam in zip(thetas(fit), fit.lams, strict=True):
         assert violation(theta, X, Y, lam, loss, groups=np.arange(8)) < 5e-6

@@ -55,7 +55,9 @@ def test_likelihoods_with_offsets_and_their_standard_errors(loss):
     offset, weights = 0.3 * np.sin(np.arange(200)), 1 + np.arange(200) % 3
     fit = path(X, y, loss, lams=0, offset=offset, weights=weights, inference=True)
     family, design = FAMILIES[loss], sm.add_constant(X)
-    peer = sm.GLM(y, design, family, offset=offset, freq_weights=weights).fit(tol=1e-14, maxiter=500)
+    peer = sm.GLM(y, design, family, offset=offset, freq_weights=weights).fit(
+        tol=1e-14, maxiter=500
+    )
     assert_allclose(fit.model.theta, peer.params, atol=1e-6)
     assert_allclose(fit.standard_errors, peer.bse, rtol=1e-5)
     assert_allclose(fit.degrees_of_freedom, 8)
@@ -103,9 +105,13 @@ def test_a_general_solver_finds_the_same_minimum(loss, penalty):
 
     start = np.append(np.full(5, 0.1), np.ones(len(members)))
     constraint = {"type": "ineq", "fun": room}
-    peer = optimize.minimize(cost, start, method="SLSQP", jac="3-point", constraints=constraint, tol=1e-14)
+    peer = optimize.minimize(
+        cost, start, method="SLSQP", jac="3-point", constraints=constraint, tol=1e-14
+    )
     chosen = jaxreg.GroupLasso(groups) if penalty == "group" else jaxreg.ElasticNet(ratio)
-    fit = path(X, y, loss, lams=2, penalty=chosen, bounds=(0, None) if penalty == "positive" else None)
+    fit = path(
+        X, y, loss, lams=2, penalty=chosen, bounds=(0, None) if penalty == "positive" else None
+    )
     assert_allclose(fit.model.theta, peer.x[:5], atol=2e-5)
 
 

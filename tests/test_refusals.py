@@ -54,7 +54,7 @@ SMOOTH = Penalty(lambda theta: (theta**2).sum())
         ({"penalty": SMOOTH, "bounds": (0, 1)}, "neither bounds"),
         ({"penalty": "l1", "inference": True}, "inference needs the L2 penalty"),
         ({"loss": jaxreg.Loss(lambda eta, y: (eta - y).sum())}, "one value per row"),
-        ({"loss": "poisson", "y": ROWS - 1}, "y is -1 in row 0"),
+        ({"loss": "poisson", "y": ROWS - 1}, "row 0 is -1"),
         ({"loss": "gamma", "y": ROWS}, "must be positive"),
         ({**CLASSES, "cv": ROWS % 3}, "fold 0 have no rows of class 0"),
         ({**CLASSES, "offset": Y}, "offset cannot be combined"),

@@ -33,7 +33,9 @@ def test_new_data_and_a_new_grid_compile_nothing(loss, penalty, shape):
 
     monitoring.register_event_duration_secs_listener(note)
     try:
-        jaxreg.sweep(*make(loss, *shape, seed=1), lams=np.geomspace(lams[2], lams[-3], 20), **options)
+        jaxreg.sweep(
+            *make(loss, *shape, seed=1), lams=np.geomspace(lams[2], lams[-3], 20), **options
+        )
     finally:
         monitoring.unregister_event_duration_listener(note)
     assert not [event for event in events if "compile" in event]

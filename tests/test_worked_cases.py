@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from oracle import A_Y, LOSSES, A, make, ridge, thetas
+from scipy import sparse
 
 import jaxreg
 from jaxreg.selection.choose import choose
@@ -14,7 +15,9 @@ SIGNS_Y = SIGNS @ [1, -50]
 
 
 def path(X, y, lams=None, **options):
-    return jaxreg.sweep(X, y, lams=lams, **{"cv": None, "standardize": False, "tol": 1e-10} | options)
+    return jaxreg.sweep(
+        X, y, lams=lams, **{"cv": None, "standardize": False, "tol": 1e-10} | options
+    )
 
 
 @pytest.mark.parametrize("scale", [1, 1e10])
@@ -36,6 +39,15 @@ def test_weights_are_repeated_rows(loss, penalty):
         assert_allclose(getattr(weighted, name), getattr(repeated, name), rtol=1e-5, atol=1e-7)
 
 
+@pytest.mark.parametrize("standardize", [True, False])
+@pytest.mark.parametrize("kind", [sparse.csr_array, sparse.csc_matrix])
+def test_sparse_input(kind, standardize):
+    fit, dense = (path(X, A_Y, weights=WEIGHTS, standardize=standardize) for X in (kind(A), A))
+    assert_allclose(fit.lams, dense.lams)
+    assert_allclose(thetas(fit), thetas(dense))
+    assert_allclose(fit.predict(kind(A)), dense.predict(A))
+
+
 def test_a_fold_divides_by_its_own_weight():
     X, y = np.zeros((4, 1)), np.array([0, 0, 1, 2])
     fit = path(X, y, 1, weights=[1, 1, 3, 1], cv=[([0, 1], [2, 3])])
@@ -55,7 +67,10 @@ def test_a_row_of_no_weight_changes_nothing(model, standardize):
 
 @pytest.mark.parametrize(
     ("weights", "expected"),
-    [([1, 2, 1, 3], [52 / 35, 31 / 13, 260 / 59, 35 / 12]), (None, [5 / 3, 37 / 17, 72 / 17, 8 / 3])],
+    [
+        ([1, 2, 1, 3], [52 / 35, 31 / 13, 260 / 59, 35 / 12]),
+        (None, [5 / 3, 37 / 17, 72 / 17, 8 / 3]),
+    ],
 )
 def test_left_out_predictions_of_integers(weights, expected):
     seen = []

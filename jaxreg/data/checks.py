@@ -1,6 +1,7 @@
 """Small checks that several entry points share."""
 
 import difflib
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -30,6 +31,16 @@ def all_finite(matrix: np.ndarray) -> bool:
 def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {listed(choices)}, not {value!r}")
+
+
+def refuse_beyond_memory(needed: int, what: str) -> None:
+    if hasattr(os, "sysconf"):
+        available = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        if needed > available:
+            raise ValueError(
+                f"{what} needs {needed // 10**9:,} GB of memory; "
+                f"this machine has {available // 10**9:,} GB"
+            )
 
 
 def listed(items: Iterable[object], limit: int = 8) -> str:

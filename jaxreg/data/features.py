@@ -1,6 +1,5 @@
 """The recipe from the user's raw rows to the matrix that is fitted. It is part of the model."""
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreg.data.checks import all_finite, check_choice, listed
+from jaxreg.data.checks import all_finite, check_choice, listed, refuse_beyond_memory
 from jaxreg.data.column import Column, Level, as_number, tidy
 from jaxreg.data.frame import AbstractFrame, as_frame
 from jaxreg.data.table import Table
@@ -236,16 +235,12 @@ class Features:
         return codes
 
     def _check_memory(self, m: int) -> None:
-        if (self.degree == 1 and not self.levels) or not hasattr(os, "sysconf"):
-            return
-        n = count_monomials(len(self._origins), self.degree)
-        needed = n * (2 * 8 * m + 200)  # the matrix, its parts while it is built, and the names
-        available = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        if needed > available:
-            raise ValueError(
+        if self.degree > 1 or self.levels:
+            n = count_monomials(len(self._origins), self.degree)
+            refuse_beyond_memory(
+                n * (2 * 8 * m + 200),  # the matrix, its parts while it is built, and the names
                 f"{len(self._origins):,} encoded columns at degree={self.degree} make {n:,} "
-                f"features, whose {m:,} rows need {needed // 10**9:,} GB of memory; this machine "
-                f"has {available // 10**9:,} GB. Use fewer columns or a lower degree"
+                f"features. Use fewer columns or a lower degree: with {m:,} rows that",
             )
 
 

@@ -1,5 +1,6 @@
 """One view of whatever holds the user's columns: an array, a data frame or a dict."""
 
+import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreg.data.checks import suggestion
+from jaxreg.data.checks import refuse_beyond_memory, suggestion
 from jaxreg.data.column import Column
 
 
@@ -135,7 +136,10 @@ def as_frame(title: str, data: Any) -> AbstractFrame:
     if isinstance(data, np.ndarray | jax.Array | list | tuple | range):
         return ArrayFrame(title, _as_array(title, data))
     if type(data).__module__.startswith("scipy.sparse"):
-        raise ValueError(f"{title} is a sparse matrix, which is not supported: use .toarray()")
+        refuse_beyond_memory(
+            8 * math.prod(data.shape), f"{title} is sparse and is fitted densely, which"
+        )
+        return ArrayFrame(title, data.toarray())
 
     import narwhals as nw
 

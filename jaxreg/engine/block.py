@@ -10,7 +10,14 @@ from jaxreg.engine.passes import Passes
 from jaxreg.engine.problem import Problem
 from jaxreg.objective.losses import Squared
 from jaxreg.solvers import newton
-from jaxreg.solvers.metric import MAX_COUPLED, Eliminated, PerClass, Spectral, class_inverse, metric_of
+from jaxreg.solvers.metric import (
+    MAX_COUPLED,
+    Eliminated,
+    PerClass,
+    Spectral,
+    class_inverse,
+    metric_of,
+)
 from jaxreg.solvers.newton import Lane, State
 
 EPS = {True: float(np.finfo(np.float32).eps), False: float(np.finfo(np.float64).eps)}
@@ -44,7 +51,11 @@ def take(fields: Any, index: Any) -> Any:
 
 def form_of(problem: Problem) -> str:
     """How much of the Hessian between outputs is affordable."""
-    if problem.outputs == 1 or problem.outputs * problem.n <= MAX_COUPLED or not problem.reg.selects:
+    if (
+        problem.outputs == 1
+        or problem.outputs * problem.n <= MAX_COUPLED
+        or not problem.reg.selects
+    ):
         return "coupled"
     return "each" if problem.reg.ridge and problem.loss.link == "softmax" else "shared"
 
@@ -61,14 +72,18 @@ class Driver:
         order = k * n if self.coupled else n
         hessian = m * order**2 + (12 * order**3 if problem.reg.smooth else 0)
         # The passes that one Hessian costs, which is how many it should serve.
-        self.patience = 20 if self.form == "each" else round(hessian / (4 * m * n * k * lanes + 2e7))
+        self.patience = (
+            20 if self.form == "each" else round(hessian / (4 * m * n * k * lanes + 2e7))
+        )
 
     def converge(
         self, block: Block, state: State, model: Model, *, near: bool = False
     ) -> tuple[Ends, Model]:
         """Iterate with shared Hessians. `near`: the lanes start at their solutions, or almost."""
         tol, count = self.problem.tol, len(block.positions)
-        ends = Ends(np.zeros((count, 2, *state.theta.shape[1:])), np.zeros(count), np.zeros(count, int))
+        ends = Ends(
+            np.zeros((count, 2, *state.theta.shape[1:])), np.zeros(count), np.zeros(count, int)
+        )
         left, coarse = np.arange(count), self.coarse and not near
         bold, reference, due = BOLD_PASSES * (1 if self.coupled else 100), -1, 4 + self.patience
         limit = 30 + 4 * count * (1 + self.patience) if self.coupled else 3000
@@ -117,7 +132,9 @@ class Driver:
                 break
         return self._ends(block, state)
 
-    def propose(self, block: Block, state: State, model: Model, own: np.ndarray, exact: Any = None) -> State:
+    def propose(
+        self, block: Block, state: State, model: Model, own: np.ndarray, exact: Any = None
+    ) -> State:
         reg, tol = self.problem.reg, self.problem.tol
         return newton.propose(state, block.lanes, reg, *model, tol=tol, own=own, mean_square=exact)
 
@@ -127,12 +144,16 @@ class Driver:
         """From the Hessian of one of the block's lanes, at θ."""
         problem, (lane, position) = self.problem, take(block, index)
         floor, reg = newton.curvature_floor(lane, optimality), lane.bind(problem.reg)
-        hessian = self.passes.hessian(problem.loss, position, theta, floor, coarse=coarse, form=self.form)
+        hessian = self.passes.hessian(
+            problem.loss, position, theta, floor, coarse=coarse, form=self.form
+        )
         spread, noise = block.lanes.spread.max(axis=0)[0], 30 * EPS[coarse]
         if not np.isfinite(hessian.sum()):
             hessian[:] = 0
         if self.form == "each":
-            invert = partial(class_inverse, l2=reg.hessian(theta[:1, 1:]).diagonal(), spread=spread, noise=noise)
+            invert = partial(
+                class_inverse, l2=reg.hessian(theta[:1, 1:]).diagonal(), spread=spread, noise=noise
+            )
             inverses = np.array(list(problem.job.each(invert, hessian[:, None])))
             return Model(PerClass(hessian[:, 0, 0, 0].mean(), inverses))
         metric = metric_of(hessian, reg, theta, spread, noise, softmax=self.softmax)

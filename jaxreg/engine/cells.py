@@ -59,7 +59,9 @@ class Cells:
         if not self._intercept:
             moments = moments.about_origin()
         gain = self.scaling(fold).gain
-        return moments.xx * np.outer(gain / moments.weight, gain)
+        gram = moments.xx * (gain / moments.weight)
+        gram *= gain[:, None]
+        return gram
 
     def rows(self, fold: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Some of a fold's rows as z and centred y, each times the root of its share of weight."""

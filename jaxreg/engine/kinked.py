@@ -24,7 +24,9 @@ class Kinked:
         # On a CPU the active-set method is fastest, and NumPy runs it without compiling.
         self.exact, self._supports = job.serial and reg.entrywise, Supports(gram)
 
-    def __call__(self, reg: Regulariser, theta: np.ndarray, gradient: np.ndarray, goal: Goal) -> Point:
+    def __call__(
+        self, reg: Regulariser, theta: np.ndarray, gradient: np.ndarray, goal: Goal
+    ) -> Point:
         """At most `width` lanes. Every argument has their axis first, as in `Lane`."""
         self.job.advance()
         if not self.exact:
@@ -35,10 +37,14 @@ class Kinked:
         assert isinstance(reg, Entrywise)
         return active_set.minimise(self._supports, reg, theta, gradient, goal)
 
-    def _descend(self, reg: Regulariser, theta: np.ndarray, gradient: np.ndarray, goal: Goal) -> Point:
+    def _descend(
+        self, reg: Regulariser, theta: np.ndarray, gradient: np.ndarray, goal: Goal
+    ) -> Point:
         (gram, padded), n = self._on_device, theta.shape[-1]
         grow = partial(sizes.pad, shape=padded.factors.shape)
-        lower, upper = (np.broadcast_to(bound, theta.shape)[:, 0] for bound in (reg.lower, reg.upper))
+        lower, upper = (
+            np.broadcast_to(bound, theta.shape)[:, 0] for bound in (reg.lower, reg.upper)
+        )
         arrays = map(grow, (lower, upper, theta, gradient))
         lanes = (reg.strength[:, 0, 0], *arrays, goal._replace(spread=grow(goal.spread)))
 

@@ -49,7 +49,9 @@ class _Table:
         self.problem, self.lams, count = problem, lams, len(folds)
         self.scalings = [problem.cells.scaling(fold) for fold in folds]
         bases = [baseline(problem, fold) for fold in folds]
-        _, scale, alive, spread = (np.array(field)[:, None] for field in zip(*self.scalings, strict=True))
+        _, scale, alive, spread = (
+            np.array(field)[:, None] for field in zip(*self.scalings, strict=True)
+        )
         reg = problem.reg.at(0.0, scale, alive)
         self.lanes = Lane(
             strength=0.5 / problem.cells.weights[folds],
@@ -87,7 +89,9 @@ class _Table:
             coefs = replace(problem.reg, strength=self.lams[:, None, None, None]).centred(coefs)
         coefs, intercepts = self.scalings[position].to_user(coefs, bias)
         intercepts -= softmax * intercepts.mean(axis=2, keepdims=True)
-        return Path(coefs, intercepts, self.optimality[position, :, None], self.status[position, :, None])
+        return Path(
+            coefs, intercepts, self.optimality[position, :, None], self.status[position, :, None]
+        )
 
     def _solve_together(self, warm: Warm | None) -> None:
         anchors = np.arange(len(self.lams)) if warm else _anchors(self.lams)
@@ -100,7 +104,10 @@ class _Table:
             indices, before = anchors[piece], anchors[: piece.start][-2:]
             starts = np.repeat(self._latest(indices[0])[:, None], len(indices), axis=1)
             if len(before) == 2 and (self.status[:, before] == CONVERGED).all():
-                gone, due = -np.diff(np.log(self.lams[before])), np.log(self.lams[before[1]] / self.lams[indices])
+                gone, due = (
+                    -np.diff(np.log(self.lams[before])),
+                    np.log(self.lams[before[1]] / self.lams[indices]),
+                )
                 ahead = lift(np.minimum(FORESIGHT * (1 - np.exp(-due / FORESIGHT)) / gone, 4), 3)
                 starts += ahead * np.diff(self.points[:, before], axis=1)
             model = self._solve_block(indices, starts, model, anchor=True, known=not warm)
@@ -149,7 +156,9 @@ class _Table:
 
     def _latest(self, stop: int) -> np.ndarray:
         """Each fold's last converged point before index `stop`, or else its origin."""
-        solved = np.where(self.status[:, :stop] == CONVERGED, np.arange(stop), -1).max(1, initial=-1)
+        solved = np.where(self.status[:, :stop] == CONVERGED, np.arange(stop), -1).max(
+            1, initial=-1
+        )
         found = self.points[np.arange(len(solved)), solved]
         return np.where(solved[:, None, None, None] >= 0, found, self.origins)
 
@@ -162,7 +171,9 @@ class _Table:
         theta[..., 1:] = np.clip(theta[..., 1:], block.lanes.lower, block.lanes.upper)
         # An infinite bound on J has the start evaluated before any step is taken from it.
         known &= not self.problem.reg.clip(0.0).any()
-        state = newton.start(theta, starts[:, 1], np.full(len(theta), np.finfo(float).max if known else np.inf))
+        state = newton.start(
+            theta, starts[:, 1], np.full(len(theta), np.finfo(float).max if known else np.inf)
+        )
         reg = block.lanes.bind(self.problem.reg)
         return state._replace(residual=block.lanes.residual(reg, theta, state.gradient))
 

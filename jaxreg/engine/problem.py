@@ -85,7 +85,12 @@ def join(paths: list[Path], *, axis: int) -> Path:
     """Several paths as one: along λ (axis 0) or the targets (axis 1)."""
     if len(paths) == 1:
         return paths[0]
-    return Path(*(np.concatenate(fields, axis=axis) for fields in zip(*(path[:4] for path in paths), strict=True)))
+    return Path(
+        *(
+            np.concatenate(fields, axis=axis)
+            for fields in zip(*(path[:4] for path in paths), strict=True)
+        )
+    )
 
 
 class Method(Protocol):

@@ -37,7 +37,9 @@ def safe_sqrt(a: Array) -> Array:
     return xp.where(a <= 0, 0, xp.sqrt(xp.where(a <= 0, 1, a)))
 
 
-def while_loop(going: Callable[[State], Array], step: Callable[[State], State], state: State) -> State:
+def while_loop(
+    going: Callable[[State], Array], step: Callable[[State], State], state: State
+) -> State:
     """`lax.while_loop`, or Python's where the state holds no JAX array."""
     if namespace(*jax.tree.leaves(state)) is jnp:
         return jax.lax.while_loop(going, step, state)

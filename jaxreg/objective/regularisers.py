@@ -273,7 +273,9 @@ class Custom(Regulariser):
 
     @jax.jit
     def _value(self, theta: Array) -> Array:
-        each = jnp.vectorize(lambda theta: self.function(self._as_given(theta)), signature="(k,n)->()")
+        each = jnp.vectorize(
+            lambda theta: self.function(self._as_given(theta)), signature="(k,n)->()"
+        )
         return (self.strength * lift(each(theta)))[..., 0, 0]
 
     @jax.jit

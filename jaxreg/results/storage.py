@@ -4,11 +4,11 @@ import io
 import json
 import os
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
+from jaxreg.data.drafts import draft_of
 from jaxreg.data.features import Features
 from jaxreg.objective.links import LINKS
 from jaxreg.results.model import Model
@@ -31,16 +31,8 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     arrays: dict[str, Any] = {"header": json.dumps(header), "theta": model.theta, "lam": model.lam}
     if model.classes is not None:
         arrays["classes"] = _without_objects(model.classes)
-    path = Path(path).resolve()
-    if path.is_dir() or not path.parent.is_dir():
-        raise ValueError(f"cannot save to {path}: give a file name in a folder that exists")
-    with TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder, path.name)
-        with draft.open("wb") as file:
-            np.savez_compressed(file, **arrays)
-            file.flush()
-            os.fsync(file)
-        draft.replace(path)
+    with draft_of(Path(path)) as draft, draft.open("wb") as file:
+        np.savez_compressed(file, **arrays)
 
 
 def load(path: str | os.PathLike[str]) -> Model:

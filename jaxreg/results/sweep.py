@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
 BY_TARGET = (
     *("coefs", "intercepts", "train_loss", "cv_loss", "cv_score", "cv_se"),
     *("best_index", "one_se_index", "test_loss", "test_score", "on_edge"),
+    *("degrees_of_freedom", "standard_errors"),
 )
 
 
@@ -65,7 +65,8 @@ class Sweep(AbstractResult):
     cv_exact: bool
     on_edge: bool | np.ndarray
     rows: dict[str, int]
-    inference: Callable[[], tuple[np.ndarray, np.ndarray]] | None = None
+    degrees_of_freedom: np.ndarray | None = None  # these two need `inference=True`
+    standard_errors: np.ndarray | None = None
 
     @property
     def best_lam(self) -> Any:
@@ -88,20 +89,6 @@ class Sweep(AbstractResult):
     @property
     def feature_names(self) -> tuple[str, ...]:
         return self.model.feature_names
-
-    @property
-    def degrees_of_freedom(self) -> np.ndarray | None:
-        """The effective degrees of freedom at each λ. None without `inference=True`."""
-        return self._inferred[0]
-
-    @property
-    def standard_errors(self) -> np.ndarray | None:
-        """The standard errors of `model.theta`. None without `inference=True`."""
-        return self._inferred[1]
-
-    @cached_property
-    def _inferred(self) -> tuple[np.ndarray, np.ndarray] | tuple[None, None]:
-        return self.inference() if self.inference else (None, None)
 
     @property
     def diagnosis(self) -> str:
@@ -128,12 +115,8 @@ class Sweep(AbstractResult):
             part: {name: Figure(*map(pick, figure)) for name, figure in figures.items()}
             for part, figures in self.metrics.items()
         }
-        inference = partial(self._inferred_for, index) if self.inference else None
         fields = {name: pick(getattr(self, name)) for name in BY_TARGET}
-        return replace(self, model=model, metrics=metrics, inference=inference, **fields)
-
-    def _inferred_for(self, target: int) -> tuple[np.ndarray, np.ndarray]:
-        return _of_target(target, self._inferred[0]), _of_target(target, self._inferred[1])
+        return replace(self, model=model, metrics=metrics, **fields)
 
     def model_at(self, lam: float | None) -> Model:
         """The model at one λ of the grid, for every target. None gives the chosen model."""

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from jaxreg.engine.baseline import baseline
-from jaxreg.engine.problem import Path
 from jaxreg.results.sweep import Figure
 from jaxreg.selection.choose import at
 from jaxreg.selection.study import Fit, Study
@@ -46,7 +45,7 @@ def figures(
 def _figures(study: Study, losses: Any, sets: list[Any]) -> dict[str, Figure]:
     pairs = {"loss": losses}
     if study.loss.quadratic:
-        pairs["rmse"] = [(2 * loss / study.problem.outputs) ** 0.5 for loss in losses]
+        pairs["rmse"] = [(2 * loss) ** 0.5 for loss in losses]
         pairs["r2"] = [1 - loss / np.where(losses[1] > 0, losses[1], np.nan) for loss in losses]
     if study.loss.classifies:
         pairs |= {metric: _pooled(study, metric, sets) for metric in ("accuracy", "auc")}

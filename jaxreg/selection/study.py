@@ -52,6 +52,7 @@ class Study:
         n = matrix.shape[1]
         if (options.components or 0) > n:
             raise ValueError(f"components is {options.components}, but there are {n} features")
+        self._apart: dict[Problem, Problem] = {}
         self._size = options.components or n
         self._reg = self.bound_penalty(options.penalty_factors)
         if options.inference and (not self._reg.ridge or options.components):
@@ -106,6 +107,18 @@ class Study:
         """The final fit's path on the features, where it was fitted on their components."""
         return self._final[1].back(path) if self._separate and self._final[1] else path
 
+    def apart(self, fit: Fit) -> Fit:
+        """With targets that a penalty joins as targets of their own, which is how they are scored."""
+        problem, path = fit.problem, fit.path
+        if (count := problem.y.shape[2]) == 1:
+            return fit
+        if problem not in self._apart:
+            y, offset = problem.y.swapaxes(1, 2), problem.offset.swapaxes(1, 2)
+            self._apart[problem] = replace(problem, y=y, offset=offset, outputs=1)
+        shared = (np.repeat(field, count, axis=1) for field in (path.optimality, path.status))
+        path = Path(path.coefs.swapaxes(1, 2), path.intercepts.swapaxes(1, 2), *shared)
+        return Fit(self._apart[problem], fit.fold, path)
+
     def feature_sds(self) -> np.ndarray:
         """On the final fit's rows."""
         problem = self._design if self.options.components else self.plan.problem
@@ -119,15 +132,13 @@ class Study:
 
     def public(self, values: np.ndarray) -> np.ndarray:
         """From (…, targets, outputs) to the axes that users see: [classes,] [targets]."""
-        values = values.swapaxes(-1, -2)
-        if self.loss.link != "softmax":
-            values = values.reshape(*values.shape[:-2], -1)
+        values = values.swapaxes(-1, -2) if self.loss.link == "softmax" else values[..., 0]
         return values if self.data.many_targets else values[..., 0]
 
     def per_target(self, values: np.ndarray) -> Any:
-        """From (…, targets) to what users see. Targets that a penalty joins share their figures."""
+        """From (…, targets) to what users see."""
         if self.data.many_targets:
-            return np.repeat(values, self.problem.y.shape[2], axis=-1)
+            return values
         return values[..., 0] if values.ndim > 1 else values[0].item()
 
     def model(self, lam: Any, coefs: np.ndarray, intercepts: np.ndarray) -> Model:
@@ -177,7 +188,7 @@ class Study:
         if wrong.any() and not self.loss.classifies:
             row, target = np.argwhere(wrong)[0]
             raise ValueError(
-                f"y is {data.y[row, target]:g} in row {data.kept[row]}, "
+                f"{data.target_columns[target].place(row)} is {data.y[row, target]:g}, "
                 f"but for the {self.loss.name} loss it must be {expected}"
             )
         if self.loss.link == "softmax" and data.offset is not None:

@@ -1,7 +1,6 @@
 """The main job: fit a grid of λ on every fold, and choose."""
 
 import warnings
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -54,7 +53,7 @@ def run(study: Study) -> Sweep:
     if options.lams is None:
         validation = validate(study, grid.automatic_grid(study.plan, options.n_lams))
         for _ in range(grid.MOST_DEEPENINGS):
-            if not _wants_depth(validation):
+            if not _wants_depth(study, validation):
                 break
             validation = validate(study, grid.deeper(validation.lams))
         order = np.arange(len(validation.lams))
@@ -65,40 +64,45 @@ def run(study: Study) -> Sweep:
     return _assemble(study, validation, order)
 
 
-def _indices(validation: Validation) -> tuple[np.ndarray, ...]:
+def _indices(study: Study, validation: Validation) -> tuple[np.ndarray, ...]:
     """For each target, the best λ and the one-standard-error λ."""
     usable = validation.status == CONVERGED
     if validation.score is None:
         return (len(usable) - 1 - usable[::-1].argmax(axis=0),) * 2
     if np.isnan(validation.score.value).all(axis=0).any() and usable.any():
         raise ValueError("the score is NaN for every λ; AUC needs both classes in held-out rows")
-    return choose(*validation.score, usable)
+    score, error = validation.score
+    if study.penalty.joint:  # the targets share one λ, chosen by their mean
+        score, error = (0 * usable + part.mean(axis=1, keepdims=True) for part in (score, error))
+    return choose(score, error, usable)
 
 
-def _wants_depth(validation: Validation) -> bool:
+def _wants_depth(study: Study, validation: Validation) -> bool:
     if validation.loss is None or validation.baseline is None:
         return False
-    return grid.still_falling(validation.loss, validation.baseline, _indices(validation)[0])
+    return grid.still_falling(validation.loss, validation.baseline, _indices(study, validation)[0])
 
 
 def _report_failures(validation: Validation) -> None:
     status, lams = validation.status.max(axis=1), validation.lams
     for code in np.unique(status[status != CONVERGED]):
         failed, name = status == code, STATUSES[code]
-        where = f"{lams[failed].max():.3g}" + " and below" * int(failed.sum() > 1)
+        largest = f"{lams[failed].max():.3g}"
+        which = f"{failed.sum()} of {len(lams)} values of λ, the largest {largest},"
+        which = which if failed.sum() > 1 else f"λ = {largest}"
         message = (
-            f"{failed.sum()} of {len(lams)} values of λ ({where}) ended in {name}, with optimality "
-            f"up to {validation.optimality[failed].max():.1e}: {ADVICE[name]}"
+            f"{which} ended in {name}, with optimality "
+            f"{validation.optimality[failed].max():.1e}: {ADVICE[name]}"
         )
         if (validation.status != CONVERGED).all(axis=0).any():
             raise ValueError(f"no λ converged: {message}")
-        warnings.warn(f"{message}. They are never chosen.", ConvergenceWarning, stacklevel=4)
+        warnings.warn(f"{message}. Such a λ is never chosen.", ConvergenceWarning, stacklevel=4)
 
 
 def _assemble(study: Study, validation: Validation, order: np.ndarray) -> Sweep:
     """The result, with λ in the user's `order`."""
     options, split, final, lams = study.options, study.split, validation.final, validation.lams
-    lowest, simplest = _indices(validation)
+    lowest, simplest = _indices(study, validation)
     best = simplest if options.select == "1se" else lowest
     train = loss_by_moments(final, held_out=False)
     train_loss = (train or estimate(study, "loss", predicted(final, split.path))).value
@@ -152,7 +156,6 @@ def _assemble(study: Study, validation: Validation, order: np.ndarray) -> Sweep:
         cv_exact=not split.by_row or bool(split.folds) or study.shortcut_is_exact,
         on_edge=study.per_target(np.isin(best, (0, len(lams) - 1)) & (len(lams) > 1)),
         rows=rows,
-        inference=None
-        if errors is None
-        else partial(tuple, (curve(freedom), study.public(np.moveaxis(errors, -1, 0)))),
+        degrees_of_freedom=curve(freedom),
+        standard_errors=None if errors is None else study.public(np.moveaxis(errors, -1, 0)),
     )

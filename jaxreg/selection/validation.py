@@ -54,9 +54,10 @@ def validate(study: Study, lams: np.ndarray) -> Validation:
         if study.loss.classifies:
             kept.append((predictions, plain))
 
-    for fit in study.fits(lams, losses_suffice=score is None and not over_rows):
+    for fitted in study.fits(lams, losses_suffice=score is None and not over_rows):
+        fit = study.apart(fitted)
         if not worst:
-            final = fit
+            final, final_path = fit, fitted.path
         worst.append((fit.path.optimality, fit.path.status))
         rows = fit.problem.held_out[fit.fold]
         if len(rows) and split.by_row:
@@ -69,7 +70,7 @@ def validate(study: Study, lams: np.ndarray) -> Validation:
         if pooled:
             eta = np.concatenate(pooled, axis=-1).__getitem__
         else:
-            eta = leave_one_out(study.plan, lams, final.path)
+            eta = partial(_like, final.path, leave_one_out(study.plan, lams, final_path))
         assess(Predictions(split.path, len(lams), eta), predicted(bias_only(final), split.path))
 
     optimality, status = (np.max(field, axis=0) for field in zip(*worst, strict=True))
@@ -98,6 +99,10 @@ def _eta(fit: Fit, rows: np.ndarray, piece: slice) -> np.ndarray:
     return rowwise.predictors(fit.problem, rows, fit.path.at(piece))
 
 
+def _like(path: Path, eta: Callable[[slice], np.ndarray], piece: slice) -> np.ndarray:
+    return eta(piece).reshape(*path.intercepts[piece].shape, -1)
+
+
 def bias_only(fit: Fit) -> Fit:
     return fit._replace(path=baseline(fit.problem, fit.fold).as_path())
 
@@ -106,9 +111,11 @@ def estimate(
     study: Study, metric: Any, predictions: Predictions, *, error: bool = False
 ) -> Estimate:
     problem, rows = study.problem, predictions.rows
-    y, weights = rowwise.rows_last(problem.y, rows), problem.weights[rows]
+    y, weights = rowwise.rows_last(study.data.y[..., None], rows), problem.weights[rows]
     # Each slice reads the rows again, so wide rows get longer slices.
-    lanes = max(sizes.CHUNK // 4 // len(rows), problem.n // 8) // (problem.targets * problem.outputs)
+    lanes = max(sizes.CHUNK // 4 // len(rows), problem.n // 8) // (
+        problem.targets * problem.outputs
+    )
 
     def of_slice(piece: slice) -> Estimate:
         problem.job.advance()

@@ -8,7 +8,6 @@ correlated the features are, where coordinate descent takes hundreds of epochs. 
 from dataclasses import replace
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.objective.arrays import Array, divide, namespace, while_loop
@@ -16,7 +15,6 @@ from jaxreg.objective.regularisers import Entrywise
 from jaxreg.solvers.certificate import STEP_LIMIT, Goal, Point
 from jaxreg.solvers.linear import jitter, times
 from jaxreg.solvers.supports import Supports
-
 
 
 class _Turn(NamedTuple):
@@ -69,7 +67,9 @@ def minimise(system: Supports, reg: Entrywise, theta: Array, gradient: Array, go
 
     theta, gradient = theta.reshape(rows), gradient.reshape(rows)
     nobody = xp.zeros(theta.shape, bool)
-    start = _Turn(theta, gradient, reg.residual(theta, gradient, curvature), nobody, nobody[..., :1], 0)
+    start = _Turn(
+        theta, gradient, reg.residual(theta, gradient, curvature), nobody, nobody[..., :1], 0
+    )
     end = while_loop(lambda turn: ~turn.done.all() & (turn.count < 50 + 2 * size), advance, start)
     return Point(end.theta.reshape(shape), end.gradient.reshape(shape), end.done.all(axis=(-2, -1)))
 
@@ -100,5 +100,3 @@ def _along_walls(
         return xp.where(bold, options[0], xp.where(half, options[1], options[2]))
 
     return pick(trials), pick(responses), bold
-
-

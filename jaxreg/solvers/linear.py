@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.objective.arrays import Array, divide, dot, lift, namespace, while_loop
+from jaxreg.objective.arrays import Array, divide, dot, namespace, while_loop
 
 
 def jitter(matrix: Array) -> float:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxreg.objective.arrays import Array, divide, dot, lift, namespace, safe_sqrt
+from jaxreg.objective.arrays import Array, divide, lift, namespace
 from jaxreg.objective.regularisers import Regulariser
 from jaxreg.solvers.certificate import NO_OPTIMUM, STEP_LIMIT, Goal, Point, status_of, violation
 from jaxreg.solvers.linear import times
@@ -213,7 +213,9 @@ def finished(state: State, unpenalised: Array) -> Array:
 def status(state: State, tol: Array, unpenalised: Array) -> Array:
     xp = namespace(state.optimality)
     optimality = xp.where(state.optimality < np.inf, state.optimality, np.nan)
-    return xp.where(_runs_away(state, unpenalised), NO_OPTIMUM, status_of(optimality, tol, state.done))
+    return xp.where(
+        _runs_away(state, unpenalised), NO_OPTIMUM, status_of(optimality, tol, state.done)
+    )
 
 
 def _runs_away(state: State, unpenalised: Array) -> Array:

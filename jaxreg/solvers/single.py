@@ -58,9 +58,7 @@ class Outcome(NamedTuple):
     status: Array
 
 
-def minimise(
-    fit: Single, tol: Array, rounding: Array, *, outputs: int, lasso: bool
-) -> Outcome:
+def minimise(fit: Single, tol: Array, rounding: Array, *, outputs: int, lasso: bool) -> Outcome:
     """`rounding` is Z's relative error; `lasso` says that the penalty is L1 and nothing else."""
     m, n = fit.Z.shape
     start, lane = fit.baseline(outputs)
@@ -108,9 +106,7 @@ def _in_row_space(fit: Single, rounding: Array) -> tuple[Single, Array]:
     return fit._replace(Z=dot(fit.Z, basis.T), reg=reg, spread=spread), basis
 
 
-def _in_stages(
-    fit: Single, lane: Lane, start: Array, tol: Array, capacity: int
-) -> Outcome:
+def _in_stages(fit: Single, lane: Lane, start: Array, tol: Array, capacity: int) -> Outcome:
     """Lower the strength in stages, each on the `capacity` likeliest features."""
     target, n = lane.strength, fit.Z.shape[1]
     unit = replace(fit.reg, strength=1.0)
@@ -134,9 +130,7 @@ def _in_stages(
             )
             bounds = {"lower": part.reg.lower, "upper": part.reg.upper}
             here = lane._replace(spread=part.spread[None], **bounds)
-        end = _newton(
-            part, here._replace(strength=strength), last.theta[:, kept], aim
-        )
+        end = _newton(part, here._replace(strength=strength), last.theta[:, kept], aim)
         theta = jnp.zeros_like(start).at[:, kept].set(end.theta)
         optimality = fit.optimality(theta, lane)
         status = jnp.maximum(end.status, status_of(optimality, tol, True))
