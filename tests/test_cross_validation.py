@@ -103,6 +103,11 @@ def test_approximate_leave_one_out(loss, penalty, rare, slack):
     assert fit.cv_loss.min() == pytest.approx(refits.cv_loss[0], rel=slack)
 
 
+def test_approximate_leave_one_out_never_prefers_interpolation():
+    fit = jaxreg.sweep(*make(m=105, n=150), cv="loo", penalty="l1", lams=[20, 0])
+    assert fit.cv_loss[1] > fit.cv_loss[0]
+
+
 @pytest.mark.parametrize(("loss", "n"), [("softmax", 8), ("logistic", 130)])
 def test_approximate_leave_one_out_of_classes_and_wide_data(loss, n):
     X, y = make(loss, 120, n)

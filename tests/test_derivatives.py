@@ -63,6 +63,15 @@ def test_every_input_forward_and_reverse(loss, model):
     assert jax.jvp(fitted, (point,), (direction,))[1] == pytest.approx(expected, rel=1e-5)
 
 
+def test_a_weight_of_zero_has_a_derivative():
+    def slope(weight):
+        return jaxreg.solve(
+            A, A_Y, 1, weights=jnp.array([1, 2, weight, 3]), standardize=True
+        ).theta[1]
+
+    assert_allclose(jax.grad(slope)(0.0), (slope(1e-7) - slope(0.0)) / 1e-7, rtol=1e-5)
+
+
 @pytest.mark.parametrize("n", [100, 700])
 def test_wide_lasso_moves_only_its_support(n):
     X, y = make(m=20, n=n)

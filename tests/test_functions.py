@@ -7,7 +7,7 @@ import optax
 import pytest
 from numpy.testing import assert_allclose
 from oracle import A_Y, LOSSES, A, make, ridge, violation
-from scipy.special import expit
+from scipy.special import expit, log_softmax
 
 import jaxreg
 from jaxreg import ConvergenceWarning
@@ -39,6 +39,20 @@ def test_cost_leaves_the_bias_unpenalised(penalty, value):
     residuals = 7 - 2 * A[:, 0] - A_Y
     expected = residuals @ residuals / 8 + 3 / 8 * value
     assert jaxreg.cost([7, -2], A, A_Y, 3, penalty=penalty) == pytest.approx(expected)
+
+
+def test_cost_takes_any_labels():
+    X, y = make("softmax")
+    theta = np.cos(np.arange(27.0)).reshape(9, 3)
+    expected = -log_softmax(theta[0] + X @ theta[1:], axis=1)[np.arange(60), y].mean()
+    for labels in (y, y + 1, np.array(["a", "b", "c"])[y]):
+        assert float(jaxreg.cost(theta, X, labels, 0, loss="logistic")) == pytest.approx(expected)
+
+
+def test_float32_cannot_carry_a_column_far_from_zero():
+    X, y = make()
+    with jax.enable_x64(False), pytest.warns(ConvergenceWarning, match="ill_conditioned"):
+        assert np.isnan(jaxreg.normal_equation(X + 1e7, y, 1).theta).all()
 
 
 def test_logistic_loss_is_sound_at_any_logit():

@@ -37,6 +37,7 @@ def test_lasso_and_elastic_net_paths(ratio, shape):
     assert_allclose(fit.coefs, coefs.T, atol=1e-7)
 
 
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")  # the oldest scikit-learn has no other
 @pytest.mark.parametrize("ratio", [0, 0.3, 1])
 @pytest.mark.parametrize("loss", ["logistic", "softmax"])
 def test_classes(loss, ratio):

@@ -78,7 +78,7 @@ def test_parameters_out_of_range(build, value):
     ("options", "message"),
     [
         ({"feature_groups": [0, 1]}, "each of the 4 features"),
-        ({"cv": None}, "needs folds"),
+        ({"cv": "loo"}, "needs folds"),
         ({"score": "mae"}, "cannot be combined with score"),
         ({"penalty": SMOOTH}, "custom Penalty"),
     ],

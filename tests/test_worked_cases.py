@@ -145,6 +145,26 @@ def test_the_grid_reaches_a_polynomials_best_lam():
     assert fit.cv_loss.min() < 1.05 * everywhere.cv_loss.min()
 
 
+@pytest.mark.parametrize(
+    ("x_scale", "y_scale", "options"),
+    [
+        (1, 1e6, {"penalty": jaxreg.ElasticNet(0.5)}),
+        (np.append(1e5, np.ones(7)), 1, {"penalty": "l1", "standardize": False}),
+        (1, 1e5, {"loss": jaxreg.Huber(1.0), "n_lams": 30}),
+    ],
+)
+def test_the_grid_reaches_a_good_fit_in_any_units(x_scale, y_scale, options):
+    X, y = make()
+    y = X @ np.arange(8.0) + y
+    fit = jaxreg.sweep(X * x_scale, y * y_scale, **options)
+    assert (fit.predict(X * x_scale) / y_scale - y).std() < 0.05 * y.std()
+
+
+def test_counts_that_are_all_zero_have_no_optimum():
+    with pytest.raises(ValueError, match="y is 0 in all the training rows"):
+        jaxreg.sweep(A, [0, 0, 0, 3], loss="poisson", cv=2)
+
+
 def test_the_grid_goes_deeper_while_the_loss_falls():
     X, _ = make()
     fit = jaxreg.sweep(X, X @ np.geomspace(1, 1e-3, 8), penalty="l1")

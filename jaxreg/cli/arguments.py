@@ -90,7 +90,9 @@ def _loss(given: SweepOptions) -> Any:
             raise ValueError("--loss tweedie needs --power, from 1 (Poisson) to 2 (gamma)")
         return Tweedie(given.power)
     if given.loss == "huber":
-        return Huber() if given.delta is None else Huber(given.delta)
+        if given.delta is None:
+            raise ValueError("--loss huber needs --delta, in the units of the target")
+        return Huber(given.delta)
     return given.loss
 
 

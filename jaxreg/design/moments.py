@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax
+import numpy as np
+
 from jaxreg.objective.arrays import Array, divide, dot, namespace
 
 
@@ -42,13 +45,14 @@ def weighted_mean(rows: Array, weights: Array) -> Array:
     xp = namespace(rows, weights)
     mean, sample = divide(dot(weights, rows), weights.sum()), rows[weights.argmax()]
     rounding = min(len(rows), 64) * xp.finfo(mean.dtype).eps * abs(sample)
-    return xp.where(abs(mean - sample) <= rounding, sample, mean)
+    nudge = xp.where(abs(mean - sample) <= rounding, sample - mean, 0)
+    return mean + (nudge if xp is np else jax.lax.stop_gradient(nudge))
 
 
 def centred(rows: Array, weights: Array, mean: Array) -> Array:
     """√w·(rows − mean). A NumPy array is overwritten, which saves two copies a chunk."""
     rows -= mean
-    if namespace(weights).__name__ != "numpy" or (weights != 1).any():
+    if namespace(weights) is not np or (weights != 1).any():
         rows *= weights[:, None] ** 0.5
     return rows
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxreg.objective.arrays import Array, dot, like, namespace
+from jaxreg.objective.arrays import Array, divide, dot, like, namespace
 from jaxreg.objective.losses import AbstractLoss
 
 
@@ -60,16 +60,16 @@ def hessian(
     loss: AbstractLoss,
     fold: Array,
     theta: Array,
-    floor: Array,
+    caution: Array,
     *,
     form: str,
 ) -> Array:
-    """One lane's share of J₀'s Hessian, with `floor` added to each row's curvature.
+    """One lane's share of J₀'s Hessian, raised as `newton.caution` says.
 
     The outputs are "coupled"; or one "shared" matrix has their mean curvature; or "each" has its
     own, which gives (outputs, n, 1, n).
     """
-    bends = like(X, _bends(dot(theta, X.T), targets, loss, fold, floor, form=form))
+    bends = like(X, _bends(dot(theta, X.T), targets, loss, fold, caution, form=form))
     if form == "each":
         return namespace(X).concatenate([weighted_gram(X, bend[None]) for bend in bends])
     return weighted_gram(X, bends)
@@ -77,13 +77,18 @@ def hessian(
 
 @partial(jax.jit, static_argnames="form")
 def _bends(
-    eta: Array, targets: Targets, loss: AbstractLoss, fold: Array, floor: Array, *, form: str
+    eta: Array, targets: Targets, loss: AbstractLoss, fold: Array, caution: Array, *, form: str
 ) -> Array:
     weights = targets.weights[fold]
-    bends = loss.curvatures(jnp.where(weights > 0, eta + targets.offset, 0), targets.y)
+    eta = jnp.where(weights > 0, eta + targets.offset, 0)
+    bends = loss.curvatures(eta, targets.y)
+    if loss.link == "identity":
+        # A robust loss is straight at most rows. Far from the optimum, its chords guide better.
+        chords = divide(loss.slopes(eta, targets.y), eta - targets.y) * jnp.eye(len(eta))[..., None]
+        bends = bends + caution[1] * jnp.maximum(jnp.where(bends > 0, 0, chords), 0)
     if form == "shared":  # softmax has one direction without curvature
         bends = jnp.trace(bends)[None, None] / (len(eta) - (loss.link == "softmax"))
-    bends = (weights * (bends + floor * jnp.eye(len(bends))[..., None])).astype(eta.dtype)
+    bends = (weights * (bends + caution[0] * jnp.eye(len(bends))[..., None])).astype(eta.dtype)
     return jnp.diagonal(bends).T[:, None] if form == "each" else bends
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxreg.engine import rowwise, sizes
 from jaxreg.engine.problem import Path, Problem
-from jaxreg.solvers.bias import fit_bias
+from jaxreg.solvers.bias import fit_bias, has_optimum
 from jaxreg.solvers.certificate import gradient_scale
 
 
@@ -56,6 +56,13 @@ def _from_rows(problem: Problem, fold: int) -> tuple[np.ndarray, ...]:
     rows = np.arange(sizes.padded(m, 4)) % m
     y, offset = rowwise.rows_last(problem.y, rows), rowwise.rows_last(problem.offset, rows)
     shares = sizes.pad(problem.shares(fold), rows.shape)
+    if problem.intercept and not all(
+        has_optimum(problem.loss, t, shares, problem.outputs) for t in y
+    ):
+        raise ValueError(
+            f"y is {y[..., shares > 0].min():g} in all the training rows of a fit, so the "
+            f"{problem.loss.name} loss has no optimum there: choose other folds"
+        )
     fitted = [
         fit_bias(problem.loss, *target, shares, problem.intercept, problem.outputs)
         for target in zip(y, offset, strict=True)

@@ -86,10 +86,10 @@ class Driver:
         )
         left, coarse = np.arange(count), self.coarse and not near
         bold, reference, due = BOLD_PASSES * (1 if self.coupled else 100), -1, 4 + self.patience
-        limit = 30 + 4 * count * (1 + self.patience) if self.coupled else 3000
+        limit = 25 + 10 * self.patience if self.coupled else 3000
         for step in range(limit):
-            if step == bold:
-                state = state._replace(objective=state.objective + np.inf)
+            if step == bold:  # J is needed at the last point, before any step is judged by it
+                state = state._replace(trial=state.theta, objective=state.objective + np.inf)
             state = self._absorb(block, state, coarse, valued=step >= bold)
             own = left < 0
             if step >= due:
@@ -107,7 +107,8 @@ class Driver:
                     # What float32 said of convergence does not count.
                     coarse, state = False, state._replace(optimality=state.optimality + np.inf)
                 continue
-            leaving = state.done | (step == limit - 1)
+            # A lane far worse off than the bias-only model does better to start again alone.
+            leaving = state.done | (step == limit - 1) | ((state.optimality > 10) & (step > 1))
             if leaving.any():
                 for field, values in zip(ends, self._ends(block, state), strict=True):
                     field[left[leaving]] = values[leaving]
@@ -120,7 +121,7 @@ class Driver:
         """Newton's method proper, for a block of one lane: slow, and sure."""
         flat = np.zeros((1, 1 + self.problem.n))
         covariance = self.passes.hessian(
-            Squared(), block.positions[0], flat, 0.0, coarse=False, form="shared"
+            Squared(), block.positions[0], flat, np.zeros(2), coarse=False, form="shared"
         )[0, :, 0]
         exact = newton.mean_square_by(covariance, softmax=self.softmax)
         for step in range(newton.MAX_STEPS if self.coupled else 3000):
@@ -133,7 +134,7 @@ class Driver:
         return self._ends(block, state)
 
     def propose(
-        self, block: Block, state: State, model: Model, own: np.ndarray, exact: Any = None
+        self, block: Block, state: State, model: Model, own: Any = np.False_, exact: Any = None
     ) -> State:
         reg, tol = self.problem.reg, self.problem.tol
         return newton.propose(state, block.lanes, reg, *model, tol=tol, own=own, mean_square=exact)
@@ -143,9 +144,9 @@ class Driver:
     ) -> Model:
         """From the Hessian of one of the block's lanes, at θ."""
         problem, (lane, position) = self.problem, take(block, index)
-        floor, reg = newton.curvature_floor(lane, optimality), lane.bind(problem.reg)
+        caution, reg = newton.caution(lane, optimality), lane.bind(problem.reg)
         hessian = self.passes.hessian(
-            problem.loss, position, theta, floor, coarse=coarse, form=self.form
+            problem.loss, position, theta, caution, coarse=coarse, form=self.form
         )
         spread, noise = block.lanes.spread.max(axis=0)[0], 30 * EPS[coarse]
         if not np.isfinite(hessian.sum()):
@@ -165,7 +166,10 @@ class Driver:
         found = self.passes.loss_and_gradient(
             block.positions, state.trial, coarse=coarse, valued=valued
         )
-        return newton.absorb(state, block.lanes, self.problem.reg, *found, eps=EPS[coarse])
+        reg = self.problem.reg
+        # Secants would carry a step across kinks that only a user's proximal map knows of.
+        memory = newton.MEMORY if reg.selects or reg.smooth else 0
+        return newton.absorb(state, block.lanes, reg, *found, eps=EPS[coarse], memory=memory)
 
     def _ends(self, block: Block, state: State) -> Ends:
         status = newton.status(state, self.problem.tol, block.lanes.strength == 0)

@@ -7,7 +7,7 @@ cells: nothing is ever subtracted from a total.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from typing import TYPE_CHECKING
 
 import jax
@@ -16,6 +16,7 @@ import numpy as np
 from jaxreg.design.moments import Moments, centred, merge, moments_of
 from jaxreg.design.scaling import Scaling, scaling_of
 from jaxreg.engine import sizes
+from jaxreg.engine.lazy import lazy
 
 if TYPE_CHECKING:
     from jaxreg.engine.problem import Problem
@@ -95,7 +96,7 @@ class Cells:
             )
         return self._known[fold]
 
-    @cached_property
+    @lazy
     def _triangles(self) -> list[np.ndarray]:
         def factor(cell: int) -> np.ndarray:
             part = self._parts[cell]

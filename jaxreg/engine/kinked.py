@@ -1,7 +1,7 @@
 """Minimises one quadratic plus a kinked penalty for many lanes, by what suits the device."""
 
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxreg.engine import sizes
 from jaxreg.engine.job import Job
+from jaxreg.engine.lazy import lazy
 from jaxreg.objective.regularisers import Entrywise, Regulariser
 from jaxreg.solvers import active_set
 from jaxreg.solvers.certificate import Goal, Point
@@ -67,12 +68,12 @@ class Kinked:
                 field[i] = value
         return Point(points.theta[..., :n], points.gradient[..., :n], points.settled)
 
-    @cached_property
+    @lazy
     def _padded(self) -> Regulariser:
         # Working sets come in every size, so there are few steps: each costs a compilation.
         return self.reg.padded(sizes.padded(len(self.reg.factors), steps=2))
 
-    @cached_property
+    @lazy
     def _on_device(self) -> tuple[Any, Regulariser]:
         n, size = len(self.reg.factors), len(self._padded.factors)
         c = len(self.gram) // n

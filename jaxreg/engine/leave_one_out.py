@@ -10,6 +10,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from jaxreg.engine import rowwise, sizes
+from jaxreg.engine.baseline import baseline
 from jaxreg.engine.composite import whitened
 from jaxreg.engine.curvature import Curvature
 from jaxreg.engine.plan import Plan
@@ -18,6 +19,7 @@ from jaxreg.engine.ridge import Decomposition
 from jaxreg.objective.arrays import divide
 
 SMOOTH_GAP = 0.6  # in log λ, across which leverages are interpolated
+LEAST_SLACK = 1e-7  # of 1 − leverage
 
 
 def leave_one_out(plan: Plan, lams: np.ndarray, path: Path) -> Callable[[slice], np.ndarray]:
@@ -66,6 +68,7 @@ def _approximate(
 ) -> Callable[[slice], np.ndarray]:
     rows, k = problem.folds[0], problem.outputs
     y, curvature = rowwise.rows_last(problem.y, rows), Curvature(design)
+    plain = rowwise.predictors(problem, rows, baseline(problem, 0).as_path())
     # Leverages change slowly, unless one feature coming in is much among so few rows.
     gap = SMOOTH_GAP if problem.reg.smooth or len(rows) > 2000 else 0
     logs, anchors = np.log(lams), [0]
@@ -101,12 +104,16 @@ def _approximate(
         slopes = rowwise.per_row("slopes", problem.loss, fitted, y)
         bends = rowwise.per_row("curvatures", problem.loss, fitted, y)
         reach = np.array([interpolated(index) for index in range(len(lams))[piece]])
+        pushes = np.einsum("ltabr,ltbr->ltar", reach, slopes)
+        slack = np.eye(k)[..., None] - np.einsum("ltabr,ltbcr->ltacr", reach, bends)
         if k == 1:
-            slack = np.maximum(1 - reach[:, :, 0] * bends[:, :, 0], 1e-12)
-            return fitted + reach[:, :, 0] * slopes / slack
-        reach, bends = np.moveaxis(reach, -1, 2), np.moveaxis(bends, -1, 2)
-        pushes = reach @ np.moveaxis(slopes, -1, 2)[..., None]
-        moves = np.linalg.solve((1 + 1e-12) * np.eye(k) - reach @ bends, pushes)
-        return fitted + np.moveaxis(moves[..., 0], 2, -1)
+            moves, lone = pushes / slack[:, :, 0], slack[:, :, 0] < LEAST_SLACK
+        else:
+            systems, right = np.moveaxis(slack, -1, 2), np.moveaxis(pushes, -1, 2)[..., None]
+            inverses = np.linalg.inv(systems + 1e-12 * np.eye(k))
+            moves = np.moveaxis((inverses @ right)[..., 0], 2, -1)
+            lone = (abs(inverses).max(axis=(3, 4)) > 1 / LEAST_SLACK)[:, :, None]
+        # A row that the fit interpolates leaves no trace of what the others would predict.
+        return np.where(lone, plain, fitted + moves)
 
     return eta

@@ -26,6 +26,8 @@ ANCHOR_GAP = 0.6  # the most that log λ falls from one anchor to the next
 ANCHOR_STRIDE = 4
 FORESIGHT = 3.0  # in log λ, how far a path's present direction is trusted
 
+Where = tuple[np.ndarray, np.ndarray]  # each lane's fold and its index of λ
+
 
 class NewtonPath:
     def __init__(self, problem: Problem) -> None:
@@ -69,18 +71,15 @@ class _Table:
         self.optimality = np.zeros((count, len(lams)))
         self.status = np.full((count, len(lams)), MAX_STEPS)
 
-        self.widths = _widths(problem, count)
+        self.widths, self.anchors = _widths(problem, count), np.zeros(0, int)
         lanes = count * self.widths[0], count * self.widths[1]
         self.driver = Driver(Passes(problem, folds, lanes))
 
     def solve(self, warm: Warm | None) -> None:
         if self.lams[-1] > 0:  # only its own Hessian can tell whether λ = 0 has an optimum
             self._solve_together(warm)
-        for position, index in np.argwhere(self.status != CONVERGED):
-            where = np.array([position]), np.array([index])
-            block = self._block(*where)
-            state = self._start(block, self._latest(index)[[position]], known=False)
-            self._record(where, self.driver.alone(block, state))
+        else:
+            self._solve_alone(self._all_folds(np.arange(len(self.lams))))
 
     def path(self, position: int) -> Path:
         problem, theta = self.problem, self.points[position, :, None, 0]
@@ -94,71 +93,94 @@ class _Table:
         )
 
     def _solve_together(self, warm: Warm | None) -> None:
-        anchors = np.arange(len(self.lams)) if warm else _anchors(self.lams)
+        anchors = self.anchors = np.arange(len(self.lams)) if warm else _anchors(self.lams)
         model, models = None, {}
         if warm:
             coefs, scaling = warm.path.coefs[-1, 0], self.scalings[0]
             self.origins[0, 0, :, 0] = warm.path.intercepts[-1, 0] + coefs @ scaling.centre
             self.origins[0, 0, :, 1:] = coefs * scaling.scale
         for piece in sizes.slices(len(anchors), self.widths[0]):
-            indices, before = anchors[piece], anchors[: piece.start][-2:]
-            starts = np.repeat(self._latest(indices[0])[:, None], len(indices), axis=1)
-            if len(before) == 2 and (self.status[:, before] == CONVERGED).all():
-                gone, due = (
-                    -np.diff(np.log(self.lams[before])),
-                    np.log(self.lams[before[1]] / self.lams[indices]),
-                )
-                ahead = lift(np.minimum(FORESIGHT * (1 - np.exp(-due / FORESIGHT)) / gone, 4), 3)
-                starts += ahead * np.diff(self.points[:, before], axis=1)
-            model = self._solve_block(indices, starts, model, anchor=True, known=not warm)
-            models.update(dict.fromkeys(indices, model))
+            model = self._solve_anchors(anchors[piece], anchors[: piece.start], model, not warm)
+            models.update(dict.fromkeys(anchors[piece], model))
 
         def fill(indices: np.ndarray) -> None:
-            smooth = self.problem.reg.smooth
-            weights = _interpolation(self.lams, anchors, indices, degree=7 if smooth else 3)
-            near = np.flatnonzero(weights.any(axis=0))
-            known = self.points[:, anchors[near]]
-            starts = weights[:, near] @ known.reshape(*known.shape[:2], -1)
-            starts = starts.reshape(*starts.shape[:2], *known.shape[2:])
-            nearest = anchors[abs(anchors - indices.mean()).argmin()]
-            self._solve_block(indices, starts, models[nearest], near=smooth)
+            self._solve_between(
+                indices, anchors, models[anchors[abs(anchors - indices.mean()).argmin()]]
+            )
 
         rest = np.setdiff1d(np.arange(len(self.lams)), anchors)
         blocks = [rest[piece] for piece in sizes.slices(len(rest), self.widths[1])]
         list(self.problem.job.each(fill, blocks, parallel=self.driver.coarse))
 
-    def _solve_block(
-        self,
-        indices: np.ndarray,
-        starts: np.ndarray,
-        model: Model | None,
-        *,
-        anchor: bool = False,
-        near: bool = False,
-        known: bool = True,
+    def _solve_anchors(
+        self, indices: np.ndarray, before: np.ndarray, model: Model | None, known: bool
     ) -> Model:
-        """All folds at these values of λ. `known`: the starts come with their gradients."""
-        driver, count, middle = self.driver, len(starts), len(indices) // 2
-        where = np.repeat(np.arange(count), len(indices)), np.tile(indices, count)
-        block = self._block(*where)
-        state = self._start(block, starts.reshape(-1, *starts.shape[2:]), known=known)
-        cold, nobody = model is None, np.zeros(len(state.trial), bool)
-        model = model or driver.model(block, middle, state.trial[middle], 0.1, coarse=driver.coarse)
-        if known and not near:
-            # The gradient at the start is known or foreseen, so the first step needs no pass.
-            state = driver.propose(block, state, model, nobody)
-            if anchor and not cold:
-                model = driver.model(block, middle, state.trial[middle], 1e-4, coarse=driver.coarse)
-        ends, model = driver.converge(block, state, model, near=near)
+        """From each fold's last fit. `known` says that it comes with its gradient."""
+        driver, middle, where = self.driver, len(indices) // 2, self._all_folds(indices)
+        block, last = self._block(*where), self._latest(np.ones(indices[0], bool))
+        state = self._start(block, last[where[0]], known=known)
+        if model is None:
+            model = driver.model(block, middle, state.theta[middle], 0.1, coarse=driver.coarse)
+        if state.objective[0] == np.inf:
+            return self._converge(where, block, state, model)
+
+        state = state._replace(optimality=block.lanes.violation(state.residual))
+        foreseen = state
+        if len(before) > 1 and (self.status[:, before[-2:]] == CONVERGED).all():
+            logs = np.log(self.lams)
+            due = FORESIGHT * -np.expm1((logs[where[1]] - logs[before[-1]]) / FORESIGHT)
+            ahead = lift(np.minimum(due / (logs[before[-2]] - logs[before[-1]]), 4), 3)
+            trend = (last - self.points[:, before[-2]])[where[0]]
+            foreseen = self._start(block, last[where[0]] + ahead * trend, known=True)
+        # The first step leaves from the foreseen point, but is judged against the known one.
+        state = state._replace(trial=driver.propose(block, foreseen, model).trial)
+        if len(before):
+            model = driver.model(block, middle, state.trial[middle], 1e-4, coarse=driver.coarse)
+        return self._converge(where, block, state, model)
+
+    def _solve_between(self, indices: np.ndarray, anchors: np.ndarray, model: Model) -> None:
+        where, smooth = self._all_folds(indices), self.problem.reg.smooth
+        weights = _interpolation(self.lams, anchors, indices, degree=7 if smooth else 3)
+        near = np.flatnonzero(weights.any(axis=0))
+        if (self.status[:, anchors[near]] != CONVERGED).any():
+            self._solve_alone(where)
+            return
+        points, block = self.points[:, anchors[near]], self._block(*where)
+        starts = weights[:, near] @ points.reshape(*points.shape[:2], -1)
+        state = self._start(block, starts.reshape(-1, *points.shape[2:]), known=True)
+        if not smooth:  # the gradient is interpolated too, so one step finds the kinks for free
+            state = self.driver.propose(block, state, model)
+        self._converge(where, block, state, model, near=smooth)
+
+    def _converge(
+        self, where: Where, block: Block, state: State, model: Model, *, near: bool = False
+    ) -> Model:
+        ends, model = self.driver.converge(block, state, model, near=near)
         self._record(where, ends)
-        self.problem.job.advance(len(state.trial))
+        self.problem.job.advance((ends.status == CONVERGED).sum())
+        self._solve_alone(where)
         return model
 
-    def _latest(self, stop: int) -> np.ndarray:
-        """Each fold's last converged point before index `stop`, or else its origin."""
-        solved = np.where(self.status[:, :stop] == CONVERGED, np.arange(stop), -1).max(
-            1, initial=-1
-        )
+    def _solve_alone(self, where: Where) -> None:
+        """Each of these lanes that has not converged, from the nearest one above it that has."""
+        failed = self.status[where] != CONVERGED
+        for position, index in zip(where[0][failed], where[1][failed], strict=True):
+            # Only anchors and this block's lanes, for other threads are filling in the rest.
+            usable = np.isin(np.arange(index), np.append(self.anchors, where[1]))
+            lane = np.array([position]), np.array([index])
+            block = self._block(*lane)
+            state = self._start(block, self._latest(usable)[[position]], known=False)
+            self._record(lane, self.driver.alone(block, state))
+            self.problem.job.advance(1)
+
+    def _all_folds(self, indices: np.ndarray) -> Where:
+        count = len(self.origins)
+        return np.repeat(np.arange(count), len(indices)), np.tile(indices, count)
+
+    def _latest(self, usable: np.ndarray) -> np.ndarray:
+        """Each fold's last converged point where `usable` holds, or else its origin."""
+        usable = usable & (self.status[:, : len(usable)] == CONVERGED)
+        solved = np.where(usable, np.arange(usable.shape[1]), -1).max(axis=1, initial=-1)
         found = self.points[np.arange(len(solved)), solved]
         return np.where(solved[:, None, None, None] >= 0, found, self.origins)
 
@@ -177,7 +199,7 @@ class _Table:
         reg = block.lanes.bind(self.problem.reg)
         return state._replace(residual=block.lanes.residual(reg, theta, state.gradient))
 
-    def _record(self, where: tuple[np.ndarray, np.ndarray], ends: Ends) -> None:
+    def _record(self, where: Where, ends: Ends) -> None:
         self.points[where], self.optimality[where], self.status[where] = ends
 
 

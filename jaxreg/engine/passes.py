@@ -1,7 +1,6 @@
 """X in chunks where the work is done, and the passes over it that Newton's method makes."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import jax
@@ -10,6 +9,7 @@ import numpy as np
 from jaxreg.design import rows as sums
 from jaxreg.design.rows import Targets
 from jaxreg.engine import rowwise, sizes
+from jaxreg.engine.lazy import lazy
 from jaxreg.engine.problem import Problem
 from jaxreg.objective.losses import AbstractLoss
 
@@ -60,7 +60,7 @@ class Passes:
         loss: AbstractLoss,
         position: int,
         theta: np.ndarray,
-        floor: float,
+        caution: np.ndarray,
         *,
         coarse: bool,
         form: str,
@@ -68,7 +68,7 @@ class Passes:
         shared = self._shared(position, theta, coarse)
         work = sums.hessian if self.problem.job.serial else _compiled_hessian
         [total] = self._sum(
-            lambda chunk: [work(*chunk, loss, int(position), shared, float(floor), form=form)],
+            lambda chunk: [work(*chunk, loss, int(position), shared, caution, form=form)],
             coarse,
         )
         gains, shifts = self._gains[position, 0], self._shifts[position, 0]
@@ -98,7 +98,7 @@ class Passes:
                 total += np.asarray(part)
         return totals
 
-    @cached_property
+    @lazy
     def _exact(self) -> list[Chunk]:
         problem, job = self.problem, self.problem.job
         shares = np.array([problem.shares(fold) for fold in self.folds])
@@ -121,7 +121,7 @@ class Passes:
 
         return list(job.each(chunk, pieces))
 
-    @cached_property
+    @lazy
     def _coarse(self) -> list[Chunk]:
         def shorten(chunk: Chunk) -> Chunk:
             targets = Targets(*(np.asarray(part, np.float32) for part in chunk[1]))

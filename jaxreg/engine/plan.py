@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from jaxreg.engine import rowwise, sizes
 from jaxreg.engine.baseline import baseline
 from jaxreg.engine.composite import PerTarget, Whitened, as_ridge
 from jaxreg.engine.gram import GramPath
+from jaxreg.engine.lazy import lazy
 from jaxreg.engine.newton import NewtonPath
 from jaxreg.engine.problem import Method, Path, Problem, join
 from jaxreg.engine.ridge import Ridge
@@ -27,7 +27,7 @@ class Plan:
         self.problem = problem
         problem.cells  # noqa: B018  (the pass over the rows, before threads need it)
 
-    @cached_property
+    @lazy
     def ridge(self) -> Ridge:
         """The problem's own method if it is ridge regression; else only its final fold's design."""
         design = as_ridge(self.problem)
@@ -50,10 +50,10 @@ class Plan:
     def extent(self) -> tuple[float, float]:
         """The range of curvature that an L2 penalty competes with, in the units of λ."""
         largest, least = self.ridge.final.extent()
-        curvature = np.maximum(baseline(self.problem, 0).curvature, 1e-6)
+        curvature = np.maximum(baseline(self.problem, 0).curvature, 1e-300)
         return largest * curvature.max(), least * curvature.min()
 
-    @cached_property
+    @lazy
     def tops(self) -> np.ndarray:
         """For each target, the least λ at which no penalised coefficient leaves zero, or inf."""
         problem, reg = self.problem, self.problem.reg
@@ -121,7 +121,7 @@ class Plan:
         values = np.linalg.eigvalsh(gram / np.outer(spread, spread))
         return bool(len(values) and values[0] < 1e-7 * values[-1])
 
-    @cached_property
+    @lazy
     def _null_paths(self) -> list[Path]:
         """Each fold's fit at λ = ∞, where that is more than the bias: free or bounded features."""
         problem, reg = self.problem, self.problem.reg

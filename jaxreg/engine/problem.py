@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from jaxreg.engine.cells import Cells
 from jaxreg.engine.job import Job
+from jaxreg.engine.lazy import lazy
 from jaxreg.objective.losses import AbstractLoss
 from jaxreg.objective.regularisers import Regulariser
 
@@ -39,11 +39,11 @@ class Problem:
     def targets(self) -> int:
         return self.y.shape[1]
 
-    @cached_property
+    @lazy
     def tall(self) -> bool:
         return self.n <= max(len(self.folds[0]), 32)
 
-    @cached_property
+    @lazy
     def cells(self) -> Cells:
         return Cells(self)
 

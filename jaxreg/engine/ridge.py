@@ -6,13 +6,13 @@
 """
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 
 from jaxreg.design.compensated import exact_gradient, total
 from jaxreg.engine import many_targets, sizes
 from jaxreg.engine.baseline import baseline
+from jaxreg.engine.lazy import lazy
 from jaxreg.engine.problem import Path, Problem
 from jaxreg.solvers import spectral
 from jaxreg.solvers.certificate import status_of, violation
@@ -163,18 +163,18 @@ class Decomposition:
     def _lengths(self) -> np.ndarray:
         return np.where(self.scaling.alive, self.scaling.spread, 1)
 
-    @cached_property
+    @lazy
     def gram(self) -> np.ndarray:
         return self.problem.cells.gram(self.fold)
 
-    @cached_property
+    @lazy
     def _root(self) -> tuple[np.ndarray, np.ndarray]:
         cells = self.problem.cells
         if self.problem.tall:
             return cells.triangle(self.fold)
         return cells.rows(self.fold, self.problem.folds[self.fold])
 
-    @cached_property
+    @lazy
     def quick(self) -> Spectrum | None:
         if not self.factors.all():
             return None
@@ -182,19 +182,19 @@ class Decomposition:
             return spectral.of_gram(self.gram, self.yx, self.factors)
         return spectral.of_kernel(*self._root, self.factors)
 
-    @cached_property
+    @lazy
     def _rounding(self) -> float:
         return float(spectral.rounding_of(self.scaling.centre * self.scaling.gain, self._lengths))
 
-    @cached_property
+    @lazy
     def _truncated(self) -> spectral.Truncated:
         return spectral.truncate(*self._root, self._rounding)
 
-    @cached_property
+    @lazy
     def _sure(self) -> Spectrum:
         return spectral.of_root(self._truncated, self.factors)
 
-    @cached_property
+    @lazy
     def _anchored(self) -> tuple[np.ndarray, np.ndarray]:
         truncated = self._truncated
         if len(truncated.root) < self.problem.n:

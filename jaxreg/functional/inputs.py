@@ -1,4 +1,4 @@
-"""The pure functions' arguments: checked where they are concrete, then mapped as the engine maps."""
+"""The pure functions' arguments: checked where they are concrete, then centred and scaled."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -10,9 +10,9 @@ import numpy as np
 from jax.tree_util import register_dataclass
 
 from jaxreg.data.checks import finite_array, suggestion
-from jaxreg.design.moments import moments_of
+from jaxreg.design.moments import Moments, weighted_mean
 from jaxreg.design.scaling import Scaling, scaling_of
-from jaxreg.objective.arrays import Array
+from jaxreg.objective.arrays import Array, dot
 from jaxreg.objective.losses import AbstractLoss, Softmax, as_loss
 from jaxreg.objective.penalties import PENALTIES, as_penalty, regulariser
 from jaxreg.objective.regularisers import Regulariser
@@ -64,7 +64,7 @@ class Inputs:
     def each_target(self, work: Callable[..., Any], *extras: Array, centre: bool = True) -> Any:
         """`work(mapped, *extras)` for each target, stacked. Without `centre`, z = x/scale."""
         total, reg = self.weights.sum(), self.reg
-        moments = moments_of(self.X, self.X[:, :0], self.weights, gram=False)
+        moments = self._moments()
         allowed = (reg.lower != 0) | (reg.upper != 0)
         scaling = scaling_of(
             moments, allowed, standardize=self.standardize, intercept=self.intercept
@@ -84,6 +84,19 @@ class Inputs:
             return jax.vmap(one)(*arrays)
         return jax.tree.map(lambda a: jnp.asarray(a)[None], one(*(array[0] for array in arrays)))
 
+    def _moments(self) -> Moments:
+        """Without roots of the weights, which have no derivative at zero."""
+        mean, none = weighted_mean(self.X, self.weights), jnp.zeros(0)
+        squares = dot(self.weights, (self.X - mean) ** 2)
+        return Moments(self.weights.sum(), mean, none, squares, none, none)
+
+    @property
+    def blurred(self) -> Array:
+        """Whether float32 has rounded away most of how some column varies."""
+        moments, short = self._moments(), self.X.dtype != jnp.float64
+        sd = (moments.xx / moments.weight) ** 0.5
+        return short & ((sd > 0) & (sd < 100 * jnp.finfo(sd.dtype).eps * abs(moments.x_mean))).any()
+
     @property
     def valid(self) -> Array:
         """What could not be checked on entry, because it was traced."""
@@ -102,7 +115,7 @@ class Inputs:
     def private(self, theta: Any) -> Array:
         """The reverse, for a user's θ."""
         shape = (len(self.y), self.outputs, 1 + self.X.shape[1])
-        expected = jax.eval_shape(self.public, jax.ShapeDtypeStruct(shape, float)).shape
+        expected = jax.eval_shape(self.public, jax.ShapeDtypeStruct(shape, self.X.dtype)).shape
         theta = _array("theta", theta).astype(self.X.dtype)
         if theta.shape != expected:
             raise ValueError(f"theta must have shape {expected}, bias first, not {theta.shape}")
@@ -142,10 +155,15 @@ def read_inputs(X: Any, y: Any, lam: Any, options: dict[str, Any], bounds: Any =
     _refuse("weights", weights, weights < 0, "zero or more")
     _refuse("the weights' sum", weights.sum(), weights.sum() <= 0, "positive")
     _refuse("y", y, *loss.refuses(y))
-    if loss.link == "softmax" and (options["offset"] is not None or penalty.joint and columns > 1):
+    if loss.link == "softmax" and (
+        options["offset"] is not None or (penalty.joint and columns > 1)
+    ):
         raise ValueError("more than two classes go with neither an offset nor joined targets")
 
     dtype = jnp.result_type(jnp.float32, X, float if loss.classifies else y)
+    if isinstance(X, np.ndarray) and X.dtype != dtype == np.float32:
+        lost = (np.ptp(X, axis=0) > 0) & (np.ptp(X.astype(dtype), axis=0) == 0)
+        _refuse("X's range in float32", 0 * lost, lost, "positive: centre it, or enable float64")
     shape = (1, columns, m) if penalty.joint else (columns, 1, m)
     offset = offset[:, None] if offset.ndim == 1 else offset
     reg = regulariser(penalty, X.shape[1], options["penalty_factors"], bounds)
@@ -181,14 +199,18 @@ def _cast(leaf: Array, dtype: Any) -> Array:
 
 
 def _class_numbers(y: Any, classes: int | None) -> tuple[Any, int]:
-    if classes is not None or isinstance(y, jax.core.Tracer):
+    if isinstance(y, jax.core.Tracer):
         return y, classes or 2
     labels = np.asarray(y)
     if labels.dtype.kind == "f":
         finite_array("y", labels)
     known, numbers = np.unique(labels, return_inverse=True)
-    if labels.dtype.kind in "biuf" and np.isin(known, (0, 1)).all():
-        return labels, 2
+    if labels.dtype.kind in "biuf" and np.isin(known, range(classes or 2)).all():
+        return labels, classes or 2
+    if classes not in (None, len(known)):
+        raise ValueError(
+            f"y has {len(known)} of {classes} classes, so they must be numbered from 0"
+        )
     if len(known) == 1 or (labels.dtype.kind == "f" and len(known) > 2 and (known % 1).any()):
         raise ValueError(f"y has {len(known)} different values, which cannot be class labels")
     return numbers.reshape(labels.shape), len(known)

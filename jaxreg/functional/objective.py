@@ -36,6 +36,10 @@ def _read(theta: Any, X: Any, y: Any, lam: Any, options: dict[str, Any]) -> tupl
     return inputs, inputs.private(theta)
 
 
+def _poison(inputs: Inputs) -> Array:
+    return jnp.where(inputs.valid.all(), 0, jnp.nan).astype(inputs.X.dtype)
+
+
 def _scales(mapped: Mapped) -> Array:
     return jnp.append(mapped.fit.spread[0], mapped.scaling.scale)
 
@@ -47,7 +51,7 @@ def _cost(inputs: Inputs, thetas: Array) -> Array:
         excluded = (theta[:, 1:] != mapped.fit.reg.clip(theta[:, 1:])).any()
         return total_cost(mapped.fit, theta) + jnp.where(excluded, jnp.inf, 0)
 
-    return inputs.each_target(one, thetas, centre=False).sum()
+    return inputs.each_target(one, thetas, centre=False).sum() + _poison(inputs)
 
 
 @jax.jit
@@ -58,4 +62,4 @@ def _gradient(inputs: Inputs, thetas: Array) -> Array:
         coefs = fit.reg.residual(theta[:, 1:], slope[:, 1:], fit.spread[1:] ** 2)
         return slope.at[:, 1:].set(coefs) * _scales(mapped)
 
-    return inputs.public(inputs.each_target(one, thetas, centre=False))
+    return inputs.public(inputs.each_target(one, thetas, centre=False)) + _poison(inputs)

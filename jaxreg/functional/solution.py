@@ -76,7 +76,8 @@ class Solution:
 
 def solution_of(inputs: Inputs, outcome: Outcome, **descent: Array) -> Solution:
     """From each target's outcome in the user's units. A wrong θ must not look plausible."""
-    status = jnp.where(inputs.valid, outcome.status, certificate.DIVERGED)
+    status = jnp.where(inputs.blurred, certificate.ILL_CONDITIONED, outcome.status)
+    status = jnp.where(inputs.valid, status, certificate.DIVERGED)
     wrong = (status == certificate.ILL_CONDITIONED) | ~inputs.valid
     theta = outcome.theta * jnp.where(wrong, jnp.nan, 1)[:, None, None].astype(inputs.X.dtype)
     optimality, steps, status = map(inputs.per_target, (outcome.optimality, outcome.steps, status))

@@ -11,7 +11,8 @@ from jaxreg.functional.inputs import Inputs, Mapped, read_inputs
 from jaxreg.functional.solution import Solution, solution_of
 from jaxreg.objective.arrays import Array
 from jaxreg.solvers import single, spectral
-from jaxreg.solvers.certificate import ILL_CONDITIONED, MAX_STEPS, default_tol
+from jaxreg.solvers.bias import has_optimum
+from jaxreg.solvers.certificate import ILL_CONDITIONED, MAX_STEPS, NO_OPTIMUM, default_tol
 from jaxreg.solvers.implicit import differentiable
 from jaxreg.solvers.single import Outcome
 
@@ -37,7 +38,7 @@ def solve(
 def solve_inputs(inputs: Inputs, tol: Array, *, serial: bool) -> Solution:
     solver = partial(single.minimise, outputs=inputs.outputs, lasso=inputs.lasso)
     if serial and not (inputs.reg.ridge and inputs.loss.quadratic):
-        # Batched, every lane would wait for the slowest, so under `vmap` a CPU takes the lanes in turn.
+        # Batched lanes all wait for the slowest, so under `vmap` a CPU takes them in turn.
         solver = jax.custom_batching.sequential_vmap(solver)
 
     def one(mapped: Mapped) -> Outcome:
@@ -47,6 +48,8 @@ def solve_inputs(inputs: Inputs, tol: Array, *, serial: bool) -> Solution:
         # Newton's method does not run out of steps unless rounding keeps it from the optimum.
         rounded = (outcome.status == MAX_STEPS) & (fit.Z.dtype != jnp.float64)
         status = jnp.where(rounded, ILL_CONDITIONED, outcome.status)
+        exists = has_optimum(fit.loss, fit.y, fit.shares, inputs.outputs) | (not inputs.intercept)
+        status = jnp.where(exists, status, NO_OPTIMUM)
         return outcome._replace(theta=mapped.to_user(outcome.theta), status=status)
 
     return solution_of(inputs, inputs.each_target(one))

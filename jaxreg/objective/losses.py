@@ -155,7 +155,7 @@ class Tweedie(AbstractLoss):
 class Huber(AbstractLoss):
     """Half the squared error up to `delta`, in the units of y, and a straight line beyond it."""
 
-    delta: float = 1.0
+    delta: float
     most_curvature = 1.0
 
     def __post_init__(self) -> None:

@@ -100,7 +100,7 @@ class Regulariser:
         return namespace(theta, self.lower).clip(theta, self.lower, self.upper)
 
     def on_face(self, exact: Array, nearby: Array) -> Array:
-        """`nearby`, but with the zeros, signs and bounds of `exact`."""
+        """`nearby`, but on the same side of every kink and bound as `exact`."""
         held = (exact * nearby <= 0) | (exact <= self.lower) | (exact >= self.upper)
         return self.clip(namespace(exact).where(held, exact, nearby))
 
@@ -222,6 +222,10 @@ class Grouped(Regulariser):
     def pull(self, gradient: Array) -> Array:
         return _ratio(self._norms(gradient), self._holds)
 
+    def on_face(self, exact: Array, nearby: Array) -> Array:
+        held = (exact == 0) | (self._norms(nearby - exact) > self._norms(exact) / 2)
+        return self.clip(namespace(exact).where(held, exact, nearby))
+
     def pool(self, curvature: Array) -> Array:
         return jnp.zeros_like(curvature).at[self.groups].max(curvature)[self.groups]
 
@@ -253,9 +257,6 @@ class Custom(Regulariser):
         # A penalty that ties features together gives even a constant column a coefficient.
         edge = namespace(scale).full_like(scale, np.inf)
         return replace(self, strength=strength, lower=-edge, upper=edge)
-
-    def on_face(self, exact: Array, nearby: Array) -> Array:
-        return exact  # only its proximal map knows where its kinks are
 
     def _as_given(self, theta: Array) -> Array:
         return theta[0, : self.n] if len(theta) == 1 else theta[:, : self.n].T

@@ -2,7 +2,10 @@
 
 import numpy as np
 
+from jaxreg.engine.baseline import baseline
 from jaxreg.engine.plan import Plan
+from jaxreg.engine.problem import Problem
+from jaxreg.objective.regularisers import Entrywise
 
 RIDGE_MARGIN = 1e3  # beyond the extreme eigenvalues, where the fit has stopped changing
 DEEPER = 1e-2  # how much further the grid falls when its last λ wins
@@ -14,20 +17,35 @@ def automatic_grid(plan: Plan, count: int) -> np.ndarray:
     tops = plan.tops
     if np.isfinite(tops).all():
         tops = tops[tops > 0] if tops.any() else np.ones(1)
-        depth = 1e-3 if plan.problem.n < len(plan.problem.folds[0]) else 1e-2
         # A hair above, so that rounding lets no coefficient in at the top.
-        top, bottom = tops.max() * (1 + 1e-12), tops.min() * depth
+        top, bottom = tops.max() * (1 + 1e-12), _sparse_bottom(plan.problem, tops.min())
     else:
         largest, least = plan.extent()
         top, bottom = largest * RIDGE_MARGIN, least / RIDGE_MARGIN
     return np.geomspace(top, bottom, count)
 
 
-def still_falling(loss: np.ndarray, baseline: np.ndarray, best: np.ndarray) -> bool:
+def _sparse_bottom(problem: Problem, top: float) -> float:
+    reg, scaling = problem.reg, problem.cells.scaling(0)
+    depth = 1e-3 if problem.n < len(problem.folds[0]) else 1e-2
+    penalised = scaling.alive & (reg.factors > 0)
+    if not penalised.any():
+        return top * depth
+    spread, factors = scaling.spread[penalised], reg.factors[penalised]
+    # A feature of small scale, or under a heavy factor, comes in that much later.
+    bottom = top * min(depth, 0.1 * (spread / factors).min() / (spread / factors).max())
+    if isinstance(reg, Entrywise) and reg.square > 0:
+        # The top follows the scale of y, but how much the L2 share shrinks does not.
+        curvature = problem.cells.weights[0] * max(baseline(problem, 0).curvature.min(), 1e-12)
+        bottom = min(bottom, depth * curvature * (spread**2 / factors).min() / reg.square)
+    return bottom
+
+
+def still_falling(loss: np.ndarray, plain: np.ndarray, best: np.ndarray) -> bool:
     """Whether the last λ won, for any target, while the held-out loss (L, targets) still fell."""
     before = loss[-1 - max(len(loss) // 20, 1)] if len(loss) > 1 else loss[-1]
     gain = before - loss[-1]
-    return bool(((best == len(loss) - 1) & (gain > 1e-3 * abs(before) + 1e-12 * baseline)).any())
+    return bool(((best == len(loss) - 1) & (gain > 1e-3 * abs(before) + 1e-12 * plain)).any())
 
 
 def deeper(lams: np.ndarray) -> np.ndarray:

@@ -157,7 +157,7 @@ def _from_pair(data: Dataset, index: int, pair: Any) -> tuple[np.ndarray, np.nda
     position[data.kept] = np.arange(len(data.kept))
     parts = [np.asarray(part) for part in pair]
     if len(parts) != 2 or any(p.ndim != 1 or (p.size and p.dtype.kind not in "iu") for p in parts):
-        raise ValueError(f"fold {index} of cv must be a pair (train, validation) of row numbers")
+        raise ValueError(f"fold {index} of cv must be a pair of row numbers: [(train, validation)]")
     for part in parts:
         if len(outside := part[(part < 0) | (part >= data.n_given)]):
             raise ValueError(

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from jaxreg.data.dataset import Dataset, prepare
 from jaxreg.data.features import Features
 from jaxreg.engine.composite import Projection, as_ridge, principal_components
 from jaxreg.engine.job import Job
+from jaxreg.engine.lazy import lazy
 from jaxreg.engine.plan import Plan
 from jaxreg.engine.problem import Path, Problem
 from jaxreg.engine.ridge import Decomposition
@@ -78,7 +78,7 @@ class Study:
             job=job,
         )
 
-    @cached_property
+    @lazy
     def plan(self) -> Plan:
         """The final fit's plan. Unless folds need features of their own, it is theirs too."""
         return Plan(self._final[0] if self._separate else self.problem)
@@ -174,11 +174,11 @@ class Study:
     def _separate(self) -> bool:
         return bool(self.options.components) or self.data.table.has_gaps
 
-    @cached_property
+    @lazy
     def _final(self) -> tuple[Problem, Projection | None]:
         return self._own_problem(0)
 
-    @cached_property
+    @lazy
     def _design(self) -> Problem:
         return as_ridge(self.problem)
 

@@ -18,6 +18,7 @@ from jaxreg.functional.inputs import Inputs
 from jaxreg.functional.solve import solve_inputs
 from jaxreg.objective.arrays import Array, dot
 from jaxreg.results.model import Model
+from jaxreg.selection.fixed_folds import fix_folds
 from jaxreg.selection.options import Options, check_whole
 from jaxreg.selection.study import Study
 from jaxreg.selection.sweep import run
@@ -35,7 +36,7 @@ def tune(X: Any, y: Any, *, feature_groups: Any, steps: int = 40, **options: Any
     at most `steps` steps down the cross-validation loss. The other options are `sweep`'s. The
     model's `lam` has one value per group, in the labels' sorted order.
     """
-    settings = Options.given({"n_lams": 30} | options)
+    settings = Options.given({"n_lams": 30} | fix_folds(X, y, options)[2])
     check_whole("steps", steps, 1)
     for name in ("score", "components"):
         if getattr(settings, name) is not None:
@@ -60,12 +61,12 @@ def _group_numbers(study: Study, feature_groups: Any) -> np.ndarray:
             f"feature_groups must have one label for each of the {problem.n} features, "
             f"not shape {labels.shape}"
         )
-    if not study.split.folds or study.split.by_row:
-        raise ValueError('tune needs folds or a cross-validation set, not cv=None or "loo"')
-    if problem.targets > 1:
+    if study.split.by_row:
+        raise ValueError('tune needs folds or a cross-validation set, not cv="loo"')
+    if study.data.y.shape[1] > 1:
         raise ValueError("tune takes one target at a time")
     groups = np.unique(labels, return_inverse=True)[1]
-    study.bound_penalty(1.0 + groups)  # refuses a penalty that cannot vary between these groups
+    study.bound_penalty(2.0 + groups)  # refuses a penalty that cannot vary between these groups
     return groups
 
 
@@ -93,7 +94,7 @@ def _held_out_loss(study: Study, groups: np.ndarray) -> Callable[[Array], tuple[
                 loss=problem.loss,
                 reg=reg,
                 outputs=problem.outputs,
-                many_targets=problem.y.shape[2] > 1,
+                many_targets=False,
                 intercept=problem.intercept,
                 standardize=problem.standardize,
                 lasso=study.penalty.name == "l1",

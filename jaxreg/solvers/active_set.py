@@ -66,11 +66,12 @@ def minimise(system: Supports, reg: Entrywise, theta: Array, gradient: Array, go
         return _Turn(new, gradient, residual, barred, turn.done | done, turn.count + 1)
 
     theta, gradient = theta.reshape(rows), gradient.reshape(rows)
+    most = xp.where(xp.any(goal.final), 50 + 2 * size, 30 + size // 4)
     nobody = xp.zeros(theta.shape, bool)
     start = _Turn(
         theta, gradient, reg.residual(theta, gradient, curvature), nobody, nobody[..., :1], 0
     )
-    end = while_loop(lambda turn: ~turn.done.all() & (turn.count < 50 + 2 * size), advance, start)
+    end = while_loop(lambda turn: ~turn.done.all() & (turn.count < most), advance, start)
     return Point(end.theta.reshape(shape), end.gradient.reshape(shape), end.done.all(axis=(-2, -1)))
 
 

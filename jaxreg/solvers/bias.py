@@ -20,6 +20,14 @@ class BiasFit(NamedTuple):
     unit: Array  # of η
 
 
+def has_optimum(loss: AbstractLoss, y: Array, shares: Array, outputs: int) -> Array:
+    """Not if a class is absent or every count is zero: the bias then runs to infinity."""
+    if loss.link == "softmax":
+        return (((namespace(y).arange(outputs)[:, None] == y) * shares).sum(axis=1) > 0).all()
+    above, below = ((side * shares).sum(axis=1) > 0 for side in (y > 0, y < 1))
+    return ((above | (loss.link == "identity")) & (below | (loss.link != "logit"))).all()
+
+
 def fit_bias(
     loss: AbstractLoss, y: Array, offset: Array, shares: Array, intercept: Array, outputs: int
 ) -> BiasFit:
@@ -46,6 +54,8 @@ def fit_bias(
     blank = (zero, xp.zeros((outputs, len(shares)), bias.dtype), zero, 0 * bias)
     end = while_loop(lambda s: s[0], step, (True, bias * intercept, -edge, edge, unit, 0, blank))
     bias, (value, slopes, square, curvature) = end[1], end[-1]
+    if loss.link == "identity":  # a robust loss may have no row where it curves
+        curvature = xp.maximum(curvature, 0.1 * square**0.5 / unit)
     # Where the bias alone fits perfectly the slopes are rounding, and no scale to judge by.
     rounding = curvature.mean() * (1e-3 * (loss.link != "identity") + 1e-5 * abs(bias).max())
     return BiasFit(bias, value, slopes, xp.maximum(square**0.5, rounding), curvature.mean(), unit)

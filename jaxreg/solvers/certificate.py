@@ -32,6 +32,11 @@ class Goal(NamedTuple):
     residual: Array  # the largest residual allowed, on features of unit variance
     variance: Array  # of η, weighted by curvature: the unit of the remaining step
 
+    @property
+    def final(self) -> Array:
+        """An infinite variance marks a passing step of Newton's method, which need not be exact."""
+        return self.variance < np.inf
+
 
 class Point(NamedTuple):
     theta: Array

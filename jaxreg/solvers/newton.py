@@ -98,7 +98,10 @@ def absorb(
     if loss is None:
         # The slopes at both ends give J's change by the trapezoid rule.
         objective, lower = state.objective, closer | (slope < turn / 2)
-        lower &= optimality < 10 * state.optimality
+        # A first step must at least not be worse than the bias-only model.
+        lower &= optimality < xp.where(
+            known | (state.objective == np.inf), 10 * state.optimality, 1
+        )
     else:
         objective = loss + bound.value(trial[..., 1:])
         rise = (objective - state.objective) / abs(state.objective)
@@ -111,12 +114,15 @@ def absorb(
     reach = xp.where(known & (turn > 0), 1 - divide(slope, turn), 1)
     length = state.length * xp.clip(reach, 0.1, 4) ** 0.5
     longest = xp.where(accepted, 16, state.length / 3)
-    # A step that overshot still tells the curvature along it, unless it went very far.
-    useful = known & (turn > 0) & (optimality < 10 * state.optimality)
+    # A step that overshot still tells the curvature along it, unless it went far or over kinks.
+    useful = accepted | (reg.smooth & (optimality < 10 * state.optimality) & (state.length > 0.2))
+    useful &= known & (turn > 0)
     latest = Secant(move, xp.where(lift(useful), change, 0), divide(1.0, xp.where(useful, turn, 0)))
     points = (trial, gradient, residual)
     if xp is not np or not accepted.all():
-        points = tuple(xp.where(lift(accepted), new, old) for new, old in zip(points, state))
+        points = tuple(
+            xp.where(lift(accepted), new, old) for new, old in zip(points, state, strict=False)
+        )
         latest = latest._replace(move=xp.where(lift(useful), move, 0))
     return state._replace(
         theta=points[0],
@@ -175,7 +181,10 @@ def propose(
         move -= lift(amount + secant.weight * _inner(secant.change, move)) * secant.move
 
     trial = theta + move
-    coefs = reg.clip(trial[..., 1:]) if exact is None else reg.on_face(exact, trial[..., 1:])
+    if exact is None:
+        coefs = reg.clip(trial[..., 1:])
+    else:
+        coefs = reg.on_face(exact, trial[..., 1:]) if secants else exact
     trial = _with_bias(trial[..., 0], coefs)
     # With no bound on J to judge a step by, the start itself is evaluated first.
     trial = xp.where(lift((state.objective == np.inf) & (state.optimality == np.inf)), theta, trial)
@@ -198,12 +207,15 @@ def mean_square_by(covariance: Array, *, softmax: bool) -> Callable[[Array], Arr
     return mean_square
 
 
-def curvature_floor(lane: Lane, optimality: Array) -> Array:
-    """Added to every row's curvature, it keeps steps finite where the loss is flat or straight.
+def caution(lane: Lane, optimality: Array) -> Array:
+    """What keeps steps finite where the loss is flat or straight: a floor under every row's
+    curvature, and the share of its chord that a straight row gets.
 
-    It vanishes with the residual, so the last steps are still Newton's.
+    Both vanish with the residual, so the last steps are still Newton's.
     """
-    return 0.02 * namespace(optimality).minimum(optimality, 1) * lane.gradient_scale / lane.unit
+    xp = namespace(optimality, lane.unit)
+    floor = 0.02 * xp.minimum(optimality, 1) * lane.gradient_scale / lane.unit
+    return xp.stack([floor, xp.minimum(3 * optimality, 1)])
 
 
 def finished(state: State, unpenalised: Array) -> Array:

@@ -38,7 +38,7 @@ def descend(gram: Array, reg: Regulariser, theta: Array, gradient: Array, goal: 
         # Shrinking the dual point by `pull` makes it feasible.
         pull = reg.pull(residual).max() if reg.selects else jnp.inf
         gap = jnp.where(pull < 1, 2 * pull * reg.value(theta) / goal.variance + pull**2, jnp.inf)
-        gap = jnp.where(goal.variance < jnp.inf, gap / STEP_LIMIT**2, 0)
+        gap = jnp.where(goal.final, gap / STEP_LIMIT**2, 0)
         return violation(residual, goal.spread, goal.residual), gap
 
     def excess(theta: Array, gradient: Array) -> Array:
@@ -77,4 +77,5 @@ def settle(
             point = again(theta, gradient)
         return point, state[1] + 1
 
-    return while_loop(lambda state: ~state[0].settled & (state[1] < MAX_TURNS), turn, (point, 0))[0]
+    most = namespace(goal.variance).where(goal.final, MAX_TURNS, 2)
+    return while_loop(lambda state: ~state[0].settled & (state[1] < most), turn, (point, 0))[0]

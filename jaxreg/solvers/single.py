@@ -36,7 +36,12 @@ class Single(NamedTuple):
         return theta[:, :1] + dot(theta[:, 1:], self.Z.T)
 
     def mean_loss(self, theta: Array) -> Array:
-        return sums.mean_loss(self.loss, self.eta(theta) + self.offset, self.y, self.shares)
+        # A row of no weight still has a derivative in that weight, unless it would overflow.
+        eta = self.eta(theta) + self.offset
+        counts = (self.shares > 0) | jnp.isfinite(
+            self.loss.rows(jax.lax.stop_gradient(eta), self.y)
+        )
+        return (self.shares * self.loss.rows(jnp.where(counts, eta, 0), self.y)).sum()
 
     def baseline(self, outputs: int) -> tuple[Array, Lane]:
         """The bias-only model's θ, and the lane that it gives the units of."""
@@ -168,8 +173,8 @@ def _newton(fit: Single, lane: Lane, theta: Array, tol: Array) -> Outcome:
         state = absorb(loop[0])
         theta, hessian = state.theta, covariance
         if not fit.loss.quadratic:
-            floor = newton.curvature_floor(lane, state.optimality)
-            hessian = sums.hessian(ones, targets, fit.loss, 0, theta, floor, form=form)
+            caution = newton.caution(lane, state.optimality)
+            hessian = sums.hessian(ones, targets, fit.loss, 0, theta, caution, form=form)
         metric = metric_of(hessian, reg, theta, fit.spread, 8 * eps, softmax=softmax)
 
         def inner(reg: Regulariser, *start: Array) -> Point:

@@ -145,8 +145,9 @@ def solve_stacked(root: Array, y: Array, penalty: Array) -> Array:
     xp, n = namespace(root, penalty), len(penalty)
     stacked = xp.concatenate([root, xp.diag(penalty**0.5)])
     lengths = xp.linalg.norm(stacked, axis=0)
-    y = xp.concatenate([y, xp.zeros((n, y.shape[1]), y.dtype)])
-    # Large rows first, or a heavy penalty's rows would swamp the data's digits.
-    order = xp.argsort(-abs(stacked / lengths).max(axis=1))
-    factor = xp.linalg.qr(xp.concatenate([stacked / lengths, y], axis=1)[order], mode="r")
-    return xp.linalg.solve(factor[:n, :n], factor[:n, n:]).T / lengths
+    stacked, y = stacked / lengths, xp.concatenate([y, xp.zeros((n, y.shape[1]), y.dtype)])
+    factor = xp.linalg.qr(xp.concatenate([stacked, y], axis=1), mode="r")[:n]
+    theta = xp.linalg.solve(factor[:, :n], factor[:, n:])
+    # A coefficient that its penalty all but removes is lost in the others' rounding until refined.
+    left = xp.linalg.solve(factor[:, :n].T, dot(stacked.T, y - dot(stacked, theta)))
+    return (theta + xp.linalg.solve(factor[:, :n], left)).T / lengths
