@@ -52,7 +52,7 @@ _MODULES = {
     "solvers.certificate": ["ConvergenceWarning"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
-__all__ = sorted(_HOMES)  # noqa: PLE0605
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -118,16 +118,16 @@ def test_softmax_too_large_for_its_own_hessian():
 def test_the_accelerators_methods_give_the_same_path(loss, shape, monkeypatch):
     X, y = make(loss, *shape)
     options = {"loss": loss, "penalty": "l1", "n_lams": 20, "cv": 3, "tol": 1e-9}
-    serial, plain = jaxreg.sweep(X, y, **options), Job.__init__
+    on_cpu, plain = jaxreg.sweep(X, y, **options), Job.__init__
 
     def batched(job, *arguments):
         plain(job, *arguments)
-        job.serial = False
+        job.on_cpu = False
 
     monkeypatch.setattr(Job, "__init__", batched)
     fit = jaxreg.sweep(X, y, **options)
-    assert_allclose(thetas(fit), thetas(serial), atol=1e-6)
-    assert_allclose(fit.cv_loss, serial.cv_loss, rtol=1e-6)
+    assert_allclose(thetas(fit), thetas(on_cpu), atol=1e-6)
+    assert_allclose(fit.cv_loss, on_cpu.cv_loss, rtol=1e-6)
 
 
 def test_no_optimum_is_reported_and_never_chosen():

@@ -96,7 +96,7 @@ class Driver:
                 # The reference lane keeps its own Hessian until it has converged.
                 if reference not in left[state.optimality > tol]:
                     reference = left[state.optimality.argmax()]
-                [index] = np.flatnonzero(left == reference)
+                index = int(np.argmax(left == reference))
                 theta, optimality = state.theta[index], state.optimality[index]
                 model = self.model(block, index, theta, optimality, coarse=coarse)
                 own[index] = self.coupled
@@ -155,7 +155,7 @@ class Driver:
             invert = partial(
                 class_inverse, l2=reg.hessian(theta[:1, 1:]).diagonal(), spread=spread, noise=noise
             )
-            inverses = np.array(list(problem.job.each(invert, hessian[:, None])))
+            inverses = np.array(list(problem.job.each(invert, list(hessian[:, None]))))
             return Model(PerClass(hessian[:, 0, 0, 0].mean(), inverses))
         metric = metric_of(hessian, reg, theta, spread, noise, softmax=self.softmax)
         if not isinstance(metric, Eliminated):

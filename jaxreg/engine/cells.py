@@ -67,8 +67,14 @@ class Cells:
     def rows(self, fold: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Some of a fold's rows as z and centred y, each times the root of its share of weight."""
         scaling, shares = self.scaling(fold), self._weights[rows] / self.weights[fold]
-        Z = centred(self._block(rows), shares, scaling.centre)
-        Z *= scaling.gain
+        Z, even = np.empty((len(rows), self._X.shape[1])), not np.ptp(shares)
+
+        def fill(piece: slice) -> None:
+            np.subtract(self._block(rows[piece]), scaling.centre, out=Z[piece])
+            Z[piece] *= scaling.gain * (shares[0] if even else shares[piece, None]) ** 0.5
+
+        pieces = sizes.row_slices(len(rows), 16 * Z.shape[1])
+        list(self._job.each(fill, pieces, parallel=Z.size > 5 * sizes.THREADED))
         y_mean = self.diagonal(fold).y_mean * self._intercept
         return Z, centred(self._y[rows], shares, y_mean)
 
@@ -129,7 +135,7 @@ class Cells:
             chunk = self._block(task[1]), self._y[task[1]], self._weights[task[1]]
             with np.errstate(over="ignore", invalid="ignore"):
                 return (
-                    moments_of(*chunk, gram=gram) if self._job.serial else _on_device(chunk, gram)
+                    moments_of(*chunk, gram=gram) if self._job.on_cpu else _on_device(chunk, gram)
                 )
 
         tasks = [
@@ -157,7 +163,7 @@ def _partition(
         labels = 2 * labels + repeats
         present = np.bincount(labels) > 0
         present[0] = True  # label 0 stays with the rows that are in no set
-        labels, count = (present.cumsum() - 1)[labels], present.sum()
+        labels, count = (present.cumsum() - 1)[labels], int(present.sum())
     cells = [np.flatnonzero(labels == label) for label in range(1, count)]
     return cells, [np.flatnonzero(np.bincount(labels[rows])[1:]).tolist() for rows in row_sets]
 

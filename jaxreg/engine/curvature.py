@@ -11,7 +11,7 @@ from jaxreg.objective.regularisers import Regulariser
 
 
 class Curvature:
-    """On the final fit's rows and [1 z]. `bends` are the rows' Hessians, (outputs, outputs, rows)."""
+    """On the final fit's rows and [1 z]. `bends` are the rows' Hessians: (k, k, rows)."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.rows = problem, problem.folds[0]
@@ -61,9 +61,13 @@ class Curvature:
 
     def _chunks(self, columns: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         centre, gain = self.scaling.centre[columns], self.scaling.gain[columns]
-        for chunk in sizes.row_slices(len(self.rows), self.problem.n):
-            block = self.problem.X[self.rows[chunk]][:, columns]
-            yield chunk, np.column_stack([np.ones(len(block)), (block - centre) * gain])
+        for chunk in sizes.row_slices(len(self.rows), 4 * self.problem.n):
+            block = self.problem.X[self.rows[chunk]]
+            Z = np.ones((len(block), 1 + len(columns)))
+            whole = len(columns) == self.problem.n
+            np.subtract(block if whole else block.take(columns, axis=1), centre, out=Z[:, 1:])
+            Z[:, 1:] *= gain
+            yield chunk, Z
 
 
 def _penalty_hessian(reg: Regulariser, theta: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Squared loss with a kinked penalty, on each fold's Gram matrix."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from jaxreg.engine.baseline import baseline
 from jaxreg.engine.kinked import Kinked
 from jaxreg.engine.problem import Path, Problem, Warm, join
 from jaxreg.objective.arrays import divide, lift
-from jaxreg.objective.regularisers import Regulariser
+from jaxreg.objective.regularisers import Entrywise, Regulariser
 from jaxreg.solvers import homotopy
 from jaxreg.solvers.certificate import Goal, Point, status_of, violation
 from jaxreg.solvers.linear import times
@@ -23,13 +23,12 @@ class GramPath:
     def __init__(self, problem: Problem) -> None:
         sizes.refuse_beyond(problem.n, "this penalty", "use fewer features")
         self.problem = problem
+        self.parallel = problem.n > 150 or not problem.reg.entrywise
 
     def fit(self, lams: np.ndarray, warm: Warm | None = None) -> Iterator[Path]:
-        problem = self.problem
-        return problem.job.each(
-            lambda fold: self._fit_fold(fold, lams, warm),
-            range(len(problem.folds)),
-            parallel=problem.n > 150 or not problem.reg.entrywise,
+        job, folds = self.problem.job, range(len(self.problem.folds))
+        return job.each(
+            lambda fold: self._fit_fold(fold, lams, warm), folds, parallel=self.parallel
         )
 
     def _fit_fold(self, fold: int, lams: np.ndarray, warm: Warm | None) -> Path:
@@ -38,9 +37,7 @@ class GramPath:
         gram, per_lam = problem.cells.gram(fold), 0.5 / problem.cells.weights[fold]
         reg = problem.reg.at(1.0, scaling.scale, scaling.alive)
         solver = Kinked(gram, reg, WIDTH // 2 if warm else WIDTH, problem.job)
-        bounded = np.isfinite([reg.lower, reg.upper]) & scaling.alive
-        lasso = reg.entrywise and not np.any(getattr(reg, "square", 1)) and not bounded.any()
-        lasso &= not reg.clip(0.0).any()
+        straight = solver.exact and _is_lasso(reg, scaling.alive)
 
         def fit_target(target: int) -> Path:
             yx, scale = -base.gradient[target, :, 1:], base.gradient_scale[target]
@@ -48,77 +45,77 @@ class GramPath:
             before = np.zeros(1), reg.clip(np.zeros((1, *yx.shape)))
             if warm:
                 before = warm.lams * per_lam, warm.path.coefs[:, 0] * scaling.scale
-            follow = _by_homotopy if solver.exact and lasso else _in_blocks
-            theta, settled = follow(solver, reg, yx, goal, lams * per_lam, *before)
+            descent = _Descent(solver, yx, goal, *before)
+            theta, settled = (descent.by_homotopy if straight else descent.in_blocks)(
+                lams * per_lam
+            )
             theta = theta[:, None]
             residual = rowwise.residuals(problem, fold, lams, theta, times(theta, gram) - yx)
             optimality = violation(residual, scaling.spread, scale)
             status = status_of(optimality, problem.tol, settled[:, None])
             return Path(*scaling.to_user(theta, base.bias[target]), optimality, status)
 
-        targets = range(problem.targets)
-        return join(list(problem.job.each(fit_target, targets, parallel=problem.n > 150)), axis=1)
+        paths = problem.job.each(fit_target, range(problem.targets), parallel=self.parallel)
+        return join(list(paths), axis=1)
 
 
-def _by_homotopy(
-    solver: Kinked,
-    reg: Regulariser,
-    yx: np.ndarray,
-    goal: Goal,
-    strengths: np.ndarray,
-    earlier: np.ndarray,
-    thetas: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Minimise ½θGθ − θ·yx + penalty at falling strengths, after `thetas` at `earlier` ones."""
-    start, job = (thetas[-1, 0], earlier[-1]), solver.job
-    found = homotopy.follow(solver.gram, yx[0], reg.factors, strengths, start, job.advance)[:, None]
-    gradient = times(found, solver.gram) - yx
-    residual = replace(reg, strength=lift(strengths)).residual(found, gradient, goal.spread)
-    settled = violation(residual, goal.spread, goal.residual) <= EXACT
-    for i in np.flatnonzero(~settled):
-        # If the path has lost its way, the last good fit is the better start.
-        lost = i > 0 and not violation(residual[i], goal.spread, goal.residual) < 1e3
-        start = np.nan_to_num(found[[i - lost]])
-        found[[i]], _, settled[[i]] = _solve(solver, reg, yx, goal, strengths[[i]], start)
-    job.advance(len(strengths))
-    return found, settled
+@dataclass(frozen=True)
+class _Descent:
+    """Minimises ½θGθ − θ·yx + penalty at falling strengths: each θ, and whether it has settled."""
+
+    solver: Kinked
+    yx: np.ndarray
+    goal: Goal
+    earlier: np.ndarray  # the last strengths of the path so far
+    thetas: np.ndarray  # and its fits there
+
+    def by_homotopy(self, strengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        solver, goal, start = self.solver, self.goal, (self.thetas[-1, 0], self.earlier[-1])
+        found = homotopy.follow(
+            solver.gram, self.yx[0], solver.reg.factors, strengths, start, solver.job.advance
+        )[:, None]
+        reg, gradient = replace(solver.reg, strength=lift(strengths)), times(found, solver.gram)
+        residual = reg.residual(found, gradient - self.yx, goal.spread)
+        excess = violation(residual, goal.spread, goal.residual)
+        settled = excess <= EXACT
+        for i in np.flatnonzero(~settled):
+            # If the path has lost its way, the last good fit is the better start.
+            lost = i > 0 and not excess[i] < 1e3
+            found[[i]], _, settled[[i]] = self._solve(
+                strengths[[i]], np.nan_to_num(found[[i - lost]])
+            )
+        solver.job.advance(len(strengths))
+        return found, settled
+
+    def in_blocks(self, strengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For any penalty. Each block starts on the line through the last two fits."""
+        solver, first = self.solver, len(self.earlier)
+        strengths, done = np.concatenate([self.earlier, strengths]), first
+        thetas = sizes.pad(self.thetas, (len(strengths), *self.yx.shape))
+        settled = np.zeros(len(strengths), bool)
+        while done < len(strengths):
+            last, back = done - 1, max(done - 2, 0)
+            block = slice(done, done + (_lookahead(thetas[last]) if solver.exact else solver.width))
+            gone, due = strengths[back] - strengths[last], strengths[last] - strengths[block]
+            share = lift(np.clip(divide(due, max(gone, 0)), 0, 8))
+            ahead = thetas[last] + share * (thetas[last] - thetas[back])
+            start = solver.reg.clip(np.where(ahead * thetas[last] > 0, ahead, 0))
+            thetas[block], _, settled[block] = self._solve(strengths[block], start)
+            solver.job.advance(len(start))
+            done = block.stop
+        return thetas[first:], settled[first:]
+
+    def _solve(self, strengths: np.ndarray, start: np.ndarray) -> Point:
+        solver, (spread, residual, variance), ones = self.solver, self.goal, np.ones(len(start))
+        goals = Goal(ones[:, None] * spread, ones * residual, ones * variance)
+        lanes = replace(solver.reg, strength=lift(strengths))
+        return solver(lanes, start, times(start, solver.gram) - self.yx, goals)
 
 
-def _in_blocks(
-    solver: Kinked,
-    reg: Regulariser,
-    yx: np.ndarray,
-    goal: Goal,
-    strengths: np.ndarray,
-    earlier: np.ndarray,
-    thetas: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The same for any penalty, each block starting on the line through the last two fits."""
-    strengths, done = np.concatenate([earlier, strengths]), len(earlier)
-    thetas, settled = sizes.pad(thetas, (len(strengths), *yx.shape)), np.zeros(len(strengths), bool)
-    while done < len(strengths):
-        last, back = thetas[done - 1], max(done - 2, 0)
-        block = slice(done, done + (_lookahead(last) if solver.exact else solver.width))
-        gone, due = strengths[back] - strengths[done - 1], strengths[done - 1] - strengths[block]
-        ahead = last + lift(np.clip(divide(due, max(gone, 0)), 0, 8)) * (last - thetas[back])
-        start = reg.clip(np.where(ahead * last > 0, ahead, 0))
-        thetas[block], _, settled[block] = _solve(solver, reg, yx, goal, strengths[block], start)
-        solver.job.advance(len(start))
-        done = block.stop
-    return thetas[len(earlier) :], settled[len(earlier) :]
-
-
-def _solve(
-    solver: Kinked,
-    reg: Regulariser,
-    yx: np.ndarray,
-    goal: Goal,
-    strengths: np.ndarray,
-    start: np.ndarray,
-) -> Point:
-    lanes, ones = replace(reg, strength=lift(strengths)), np.ones(len(start))
-    goals = Goal(ones[:, None] * goal.spread, ones * goal.residual, ones * goal.variance)
-    return solver(lanes, start, times(start, solver.gram) - yx, goals)
+def _is_lasso(reg: Regulariser, alive: np.ndarray) -> bool:
+    """L1 and nothing else, so that the path is straight between kinks."""
+    bounded = (np.isfinite([reg.lower, reg.upper]) & alive).any() or reg.clip(0.0).any()
+    return isinstance(reg, Entrywise) and not reg.square and not bounded
 
 
 def _lookahead(theta: np.ndarray) -> int:

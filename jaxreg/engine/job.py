@@ -5,11 +5,12 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 import jax
 import numpy as np
@@ -24,8 +25,8 @@ QUIET_SECONDS = 0.5  # before a progress bar appears by itself
 class Job:
     def __init__(self, device: Any = None, progress: bool | None = False) -> None:
         self.device = _find_device(device)
-        # A CPU fits lanes one after another on each core; an accelerator fits them all at once.
-        self.serial = self.device.platform == "cpu"
+        # On a CPU the linear algebra runs on NumPy; an accelerator gets it compiled.
+        self.on_cpu = self.device.platform == "cpu"
         self.cores = (
             len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
         )
@@ -34,6 +35,7 @@ class Job:
         )
         self._due = time.monotonic() + (QUIET_SECONDS if progress is None else 0)
         self._bar: Any = None
+        self._unread: WeakSet[Generator[Any]] = WeakSet()
         self._pool: ThreadPoolExecutor | None = None
         self._done = self._total = 0.0
         self._lock, self._stop, self._local = threading.Lock(), threading.Event(), threading.local()
@@ -47,6 +49,8 @@ class Job:
             self._stop.set()
             if self._pool:
                 self._pool.shutdown(cancel_futures=True)
+            for results in list(self._unread):  # a traceback may keep them, and BLAS's limit, alive
+                results.close()
             if self._bar:
                 self._bar.stop()
 
@@ -70,6 +74,13 @@ class Job:
         self, work: Callable[[Item], Result], items: Sequence[Item], *, parallel: bool = True
     ) -> Iterator[Result]:
         """The results in order, from a thread per core. Only a few wait to be read at a time."""
+        results = self._each(work, items, parallel)
+        self._unread.add(results)
+        return results
+
+    def _each(
+        self, work: Callable[[Item], Result], items: Sequence[Item], parallel: bool
+    ) -> Generator[Result]:
         threads = min(self.cores, len(items))
         if not parallel or threads < 2 or getattr(self._local, "busy", False):
             yield from map(work, items)

@@ -23,7 +23,7 @@ class Kinked:
     def __init__(self, gram: np.ndarray, reg: Regulariser, width: int, job: Job) -> None:
         self.gram, self.reg, self.width, self.job = gram, reg, width, job
         # On a CPU the active-set method is fastest, and NumPy runs it without compiling.
-        self.exact, self._supports = job.serial and reg.entrywise, Supports(gram)
+        self.exact, self._supports = job.on_cpu and reg.entrywise, Supports(gram)
 
     def __call__(
         self, reg: Regulariser, theta: np.ndarray, gradient: np.ndarray, goal: Goal

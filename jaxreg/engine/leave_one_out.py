@@ -5,7 +5,7 @@ Maleki (2020), taken on the features that the penalty has let in.
 """
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 
 import numpy as np
 
@@ -71,13 +71,13 @@ def _approximate(
     plain = rowwise.predictors(problem, rows, baseline(problem, 0).as_path())
     # Leverages change slowly, unless one feature coming in is much among so few rows.
     gap = SMOOTH_GAP if problem.reg.smooth or len(rows) > 2000 else 0
+    gap *= np.clip(len(rows) / (10 * k * problem.n), 1, 25) ** 0.5  # small ones matter less
     logs, anchors = np.log(lams), [0]
     for index in range(1, len(lams)):
         if index == len(lams) - 1 or logs[anchors[-1]] - logs[index + 1] > gap:
             anchors.append(index)
 
-    @lru_cache(maxsize=2)
-    def leverages(index: int) -> np.ndarray:
+    def leverages_at(index: int) -> np.ndarray:
         problem.job.advance()
         at = path.at([index])
         bends = rowwise.per_row(
@@ -90,27 +90,32 @@ def _approximate(
             ]
         )
 
+    large = len(rows) * design.n > sizes.THREADED
+    leverages = dict(
+        zip(anchors, problem.job.each(leverages_at, anchors, parallel=large), strict=True)
+    )
+
     def interpolated(index: int) -> np.ndarray:
         if index in anchors:
-            return leverages(index)
+            return leverages[index]
         after = np.searchsorted(anchors, index)
         low, high = anchors[after - 1], anchors[after]
         share = (logs[index] - logs[low]) / (logs[high] - logs[low])
-        first, second = leverages(low), leverages(high)
-        return first ** (1 - share) * second**share if k == 1 else first + share * (second - first)
+        first, second = leverages[low], leverages[high]
+        return first + share * (second - first) if k > 1 else first * divide(second, first) ** share
 
     def eta(piece: slice) -> np.ndarray:
         fitted = rowwise.predictors(problem, rows, path.at(piece))
         slopes = rowwise.per_row("slopes", problem.loss, fitted, y)
         bends = rowwise.per_row("curvatures", problem.loss, fitted, y)
         reach = np.array([interpolated(index) for index in range(len(lams))[piece]])
-        pushes = np.einsum("ltabr,ltbr->ltar", reach, slopes)
-        slack = np.eye(k)[..., None] - np.einsum("ltabr,ltbcr->ltacr", reach, bends)
         if k == 1:
-            moves, lone = pushes / slack[:, :, 0], slack[:, :, 0] < LEAST_SLACK
+            slack = 1 - reach[:, :, 0] * bends[:, :, 0]
+            moves, lone = reach[:, :, 0] * slopes / slack, slack < LEAST_SLACK
         else:
-            systems, right = np.moveaxis(slack, -1, 2), np.moveaxis(pushes, -1, 2)[..., None]
-            inverses = np.linalg.inv(systems + 1e-12 * np.eye(k))
+            reach, bends = np.moveaxis(reach, -1, 2), np.moveaxis(bends, -1, 2)
+            right = reach @ np.moveaxis(slopes, -1, 2)[..., None]
+            inverses = np.linalg.inv((1 + 1e-12) * np.eye(k) - reach @ bends)
             moves = np.moveaxis((inverses @ right)[..., 0], 2, -1)
             lone = (abs(inverses).max(axis=(3, 4)) > 1 / LEAST_SLACK)[:, :, None]
         # A row that the fit interpolates leaves no trace of what the others would predict.

@@ -13,7 +13,6 @@ import numpy as np
 from jaxreg.engine import sizes
 from jaxreg.engine.baseline import baseline
 from jaxreg.engine.block import Block, Driver, Ends, Model, form_of, take
-from jaxreg.engine.job import one_blas_thread
 from jaxreg.engine.passes import Passes
 from jaxreg.engine.problem import Path, Problem, Warm
 from jaxreg.objective.arrays import lift
@@ -38,9 +37,8 @@ class NewtonPath:
     def fit(self, lams: np.ndarray, warm: Warm | None = None) -> Iterator[Path]:
         folds = range(len(self.problem.folds))
         for piece in sizes.slices(len(folds), MOST_FOLDS):
-            with one_blas_thread():
-                table = _Table(self.problem, folds[piece], lams)
-                table.solve(warm)
+            table = _Table(self.problem, folds[piece], lams)
+            table.solve(warm)
             yield from map(table.path, range(len(folds[piece])))
 
 
@@ -212,7 +210,7 @@ def _widths(problem: Problem, folds: int) -> tuple[int, int]:
     small = len(problem.folds[0]) * problem.n * problem.outputs < 50_000
     if not problem.reg.entrywise:
         return (13, 13) if small else (4, 4)
-    return (9, 38) if small or not problem.job.serial else (4, 8)
+    return (9, 38) if small or not problem.job.on_cpu else (4, 8)
 
 
 def _anchors(lams: np.ndarray) -> np.ndarray:

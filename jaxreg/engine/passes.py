@@ -44,12 +44,12 @@ class Passes:
         self, positions: np.ndarray, thetas: np.ndarray, *, coarse: bool, valued: bool
     ) -> tuple[np.ndarray | None, np.ndarray]:
         """In float32 if `coarse`, and with J₀ only if `valued`."""
-        serial, count = self.problem.job.serial, len(thetas)
+        on_cpu, count = self.problem.job.on_cpu, len(thetas)
         width = self.widths[count > self.widths[0]]
         shared, folds = self._shared(positions, thetas, coarse), sizes.pad(positions, (width,))
-        if not serial:
+        if not on_cpu:
             shared = sizes.pad(shared, (width, *shared.shape[1:]))
-        work = sums.loss_and_gradient if serial else _compiled_gradient
+        work = sums.loss_and_gradient if on_cpu else _compiled_gradient
         losses, gradients = self._sum(
             lambda chunk: work(*chunk, self.problem.loss, folds, shared, valued=valued), coarse
         )
@@ -66,7 +66,7 @@ class Passes:
         form: str,
     ) -> np.ndarray:
         shared = self._shared(position, theta, coarse)
-        work = sums.hessian if self.problem.job.serial else _compiled_hessian
+        work = sums.hessian if self.problem.job.on_cpu else _compiled_hessian
         [total] = self._sum(
             lambda chunk: [work(*chunk, loss, int(position), shared, caution, form=form)],
             coarse,
@@ -92,7 +92,7 @@ class Passes:
     def _sum(self, work: Callable[[Chunk], Any], coarse: bool) -> list[np.ndarray]:
         job, totals = self.problem.job, list[np.ndarray]()
         job.advance()
-        for parts in job.each(work, self._coarse if coarse else self._exact, parallel=job.serial):
+        for parts in job.each(work, self._coarse if coarse else self._exact, parallel=job.on_cpu):
             totals = totals or [np.zeros(part.shape) for part in parts]
             for total, part in zip(totals, parts, strict=True):
                 total += np.asarray(part)
@@ -103,9 +103,9 @@ class Passes:
         problem, job = self.problem, self.problem.job
         shares = np.array([problem.shares(fold) for fold in self.folds])
         used = np.flatnonzero(shares.any(axis=0))
-        most = min(max(sizes.CHUNK // 2 // problem.n, 512), 8192) if job.serial else 2**18
-        count = -(-len(used) // most)
-        count += count % 2 * (count > 1)  # so that two threads finish together
+        # The length follows the rows alone, so that a growing working set compiles nothing.
+        count = -(-len(used) // (5120 if job.on_cpu else 2**18))
+        count += count % 2 * (job.on_cpu and len(used) > 2000)  # so two threads finish together
         pieces = sizes.slices(len(used), -(-len(used) // count))
         length = sizes.padded(pieces[0].stop, steps=4 if len(pieces) == 1 else 64)
 
@@ -117,7 +117,7 @@ class Passes:
             X[:, 1:] /= self._scale
             y, offset = (rowwise.rows_last(part, rows)[0] for part in (problem.y, problem.offset))
             targets = Targets(y, offset, sizes.pad(shares[:, rows[:count]], (length,)))
-            return X if job.serial else jax.device_put(X), jax.device_put(targets)
+            return X if job.on_cpu else jax.device_put(X), jax.device_put(targets)
 
         return list(job.each(chunk, pieces))
 

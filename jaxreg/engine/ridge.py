@@ -14,6 +14,7 @@ from jaxreg.engine import many_targets, sizes
 from jaxreg.engine.baseline import baseline
 from jaxreg.engine.lazy import lazy
 from jaxreg.engine.problem import Path, Problem
+from jaxreg.objective.arrays import divide
 from jaxreg.solvers import spectral
 from jaxreg.solvers.certificate import status_of, violation
 from jaxreg.solvers.linear import times
@@ -51,7 +52,6 @@ class Decomposition:
         self.scaling, self.weight = problem.cells.scaling(fold), problem.cells.weights[fold]
         self.factors = np.where(self.scaling.alive, problem.reg.factors, 1)
         self.baseline = baseline(problem, fold)
-        self._train_loss: dict[float, np.ndarray] = {}  # a by-product of certifying wide fits
 
     def spectrum(self, ridge: float) -> Spectrum:
         """The first spectrum that serves every λ/m down to `ridge`, else the surest."""
@@ -87,9 +87,11 @@ class Decomposition:
 
     def path(self, lams: np.ndarray) -> Path:
         ridges, (targets, n) = lams / self.weight, self.yx.shape
+        if not self.problem.tall and (path := self._by_kernel(ridges)):
+            return path
         theta, settled = np.zeros((len(lams), targets, n)), np.ones(len(lams), bool)
         optimality = np.zeros((len(lams), targets))
-        for piece in sizes.slices(len(lams), 2 * sizes.CHUNK // (targets * n)):
+        for piece in sizes.row_slices(len(lams), targets * n):
             self.problem.job.advance()
             theta[piece], optimality[piece], settled[piece] = self._solve(ridges[piece])
         status = status_of(optimality, self.problem.tol, settled[:, None])
@@ -97,8 +99,27 @@ class Decomposition:
         intercepts = self.baseline.bias[:, 0] - theta @ self.scaling.centre
         if self.fold == 0 and lams[-1] == 0 and self.problem.tall and settled[-1]:
             self._refine(theta[-1], intercepts[-1])
-        loss = None if self.problem.tall else np.array([self._train_loss[r] for r in ridges])
-        return Path(theta[:, :, None], intercepts[..., None], optimality, status, loss)
+        return Path(theta[:, :, None], intercepts[..., None], optimality, status)
+
+    def _by_kernel(self, ridges: np.ndarray) -> Path | None:
+        """Certified and scored on the kernel, which saves three more products with a wide X."""
+        spectrum = self.quick
+        if spectrum is None or ridges[-1] < spectrum.reach:
+            return None
+        gains = divide(1.0, spectrum.values + ridges[:, None])
+        duals = times(gains[:, None] * spectrum.pulls, spectrum.basis[0])
+        errors = times(duals, self._kernel) - self._root[1].T
+        # The residual is Zᵀ·missed, so on a feature of unit variance it is at most ‖missed‖.
+        missed = np.linalg.norm(errors + ridges[:, None, None] * duals, axis=2)
+        missed += spectrum.noise / 10 * np.linalg.norm(duals, axis=2)
+        optimality = missed / self.baseline.gradient_scale
+        if not (optimality <= self.problem.tol / 10).all():
+            return None
+        coefs = times(duals, spectrum.basis[1])[:, :, None]
+        coefs *= self.scaling.gain
+        intercepts = self.baseline.bias - coefs @ self.scaling.centre
+        status = status_of(optimality, self.problem.tol, True)
+        return Path(coefs, intercepts, optimality, status, (errors**2).sum(axis=2) / 2)
 
     def _solve(self, ridges: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """θ, its optimality, and whether the decomposition could resolve it."""
@@ -123,10 +144,7 @@ class Decomposition:
         if self.problem.tall:
             residual = times(theta, self.gram)
         else:
-            root, y = self._root
-            fitted = times(theta, root.T)
-            residual = times(fitted, root)
-            self._train_loss.update(zip(ridges, ((fitted - y.T) ** 2).sum(axis=2) / 2, strict=True))
+            residual = times(times(theta, self._root[0].T), self._root[0])
         residual -= self.yx
         residual += theta * (ridges[:, None, None] * self.factors)
         return violation(residual[:, :, None], self.scaling.spread, self.baseline.gradient_scale)
@@ -175,12 +193,16 @@ class Decomposition:
         return cells.rows(self.fold, self.problem.folds[self.fold])
 
     @lazy
+    def _kernel(self) -> np.ndarray:
+        return spectral.kernel_of(self._root[0], self.factors)
+
+    @lazy
     def quick(self) -> Spectrum | None:
         if not self.factors.all():
             return None
         if self.problem.tall:
             return spectral.of_gram(self.gram, self.yx, self.factors)
-        return spectral.of_kernel(*self._root, self.factors)
+        return spectral.of_kernel(self._kernel, *self._root, self.factors)
 
     @lazy
     def _rounding(self) -> float:

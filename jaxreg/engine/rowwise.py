@@ -37,7 +37,8 @@ def per_row(what: str, loss: AbstractLoss, eta: np.ndarray, y: np.ndarray) -> np
     if loss.quadratic and what != "curvatures":
         return loss.rows(eta, y) if what == "rows" else eta - y
     count, rows = len(eta), eta.shape[-1]
-    shape = (sizes.padded(count, 4) if count > 1 else 1, *eta.shape[1:3], sizes.padded(rows, 4))
+    lanes = 1 if count == 1 and rows > 4096 else sizes.padded(count, 4)
+    shape = (lanes, *eta.shape[1:3], sizes.padded(rows, 4))
     values = _per_row(loss, sizes.pad(eta, shape), sizes.pad(y, shape[-1:], 1), what=what)
     return np.asarray(values)[:count, ..., :rows]
 

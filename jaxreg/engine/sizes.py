@@ -8,7 +8,7 @@ THREADED = 200_000  # numbers of work from which threads pay for themselves
 
 
 def padded(size: int, steps: int = 16) -> int:
-    """Rounded up to one of `steps` sizes per doubling, so that nearby shapes share compiled code."""
+    """Rounded up to one of `steps` sizes a doubling, so that like shapes share compiled code."""
     unit = max(16 if size <= 128 else 8, 2 ** (size.bit_length() - 1) // steps)
     return max(-(-size // unit), 1) * unit
 

@@ -37,13 +37,14 @@ class _Fold:
     def fit(self, lams: np.ndarray) -> Path:
         warm, blocks = Warm(lams[:1], self.base.as_path()), []
         foreseen, held = self.base.gradient[0, :, 1:], self.reg.clip(0.0) != 0
-        done = 0
+        # Spare columns cost Newton's method more than they cost one Gram matrix.
+        done, spare = 0, 100 if self.problem.loss.quadratic else 30 // self.problem.outputs
         while done < len(lams):
             block = lams[done : done + BLOCK]
             needed = held | warm.path.coefs.any(axis=(0, 1, 2)) | (self.reg.factors == 0)
-            count = needed.sum()
+            count = int(needed.sum())
             entry = np.where(needed, np.inf, self._entry(foreseen))
-            columns = _likeliest(entry, 2 * count + 30 // self.problem.outputs)
+            columns = _likeliest(entry, 2 * count + spare)
             while True:
                 path, gradient, missed = self._solve(block, columns, warm)
                 good = int(np.append(missed.any(axis=1), True).argmax())
@@ -58,7 +59,7 @@ class _Fold:
                 entry = self._entry(gradient[good:, 0, :, 1:]) / block[:, None]
                 entry = np.where(missed.any(axis=0), entry.max(axis=0), 0.9 * entry.max(axis=0))
                 entry[columns] = 0
-                count = min(2 * missed.any(axis=0).sum() + 5, len(columns) + 20)
+                count = min(2 * int(missed.any(axis=0).sum()) + 5, len(columns) + 20)
                 columns = np.union1d(columns, _likeliest(entry, count))
             blocks.append(path)
             warm, done = Warm(block[-2:], path.at(slice(-2, None))), done + len(block)
@@ -102,9 +103,9 @@ def _likeliest(entry: np.ndarray, count: int) -> np.ndarray:
 
 
 def _extrapolate(lams: np.ndarray, gradients: np.ndarray, lam: float) -> np.ndarray:
-    """The gradient at a smaller λ, part of the way along the line through the last few."""
+    """The gradient at a smaller λ, along the line through the last few."""
     first = max(len(lams) - 4, 0)
     if first == len(lams) - 1:
         return gradients[-1]
     ahead = min((lam - lams[-1]) / (lams[-1] - lams[first]), 2)
-    return gradients[-1] + 0.5 * ahead * (gradients[-1] - gradients[first])
+    return gradients[-1] + ahead * (gradients[-1] - gradients[first])

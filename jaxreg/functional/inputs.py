@@ -143,11 +143,12 @@ def read_inputs(X: Any, y: Any, lam: Any, options: dict[str, Any], bounds: Any =
     m, columns = len(X), y.size // len(y)
     weights = _array("weights", np.ones(m) if options["weights"] is None else options["weights"])
     offset = _array("offset", 0.0 if options["offset"] is None else options["offset"])
-    for name, value, shapes in [
+    allowed: list[tuple[str, Array, list[tuple[int, ...]]]] = [
         ("weights", weights, [(m,)]),
         ("offset", offset, [(), (m,), y.shape]),
         ("lam", lam, [(), y.shape[1:]]),
-    ]:
+    ]
+    for name, value, shapes in allowed:
         if value.shape not in shapes:
             advice = "; for a grid use jax.vmap or sweep" * (name == "lam")
             raise ValueError(f"{name} must have shape {shapes[-1]}, not {value.shape}{advice}")

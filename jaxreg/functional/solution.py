@@ -54,14 +54,12 @@ class Solution:
 
     def _problems(self, *, at_one: bool) -> list[str]:
         """A shrink rate of exactly 1 is what λ = 0 or L1 asks for, and is worth no warning."""
-        advice, codes = (
-            ADVICE if self.costs is None else DESCENT_ADVICE,
-            np.asarray(self.status.code),
-        )
+        advice = ADVICE if self.costs is None else DESCENT_ADVICE
+        codes, optimality = np.asarray(self.status.code), np.asarray(self.optimality)
         problems = [
-            f"{STATUSES[code]} with optimality {np.asarray(self.optimality)[codes == code].max():.1e}"
-            f": {advice[STATUSES[code]]}"
-            for code in np.unique(codes[codes != CONVERGED])
+            f"{name} with optimality {optimality[codes == code].max():.1e}: {advice[name]}"
+            for code, name in enumerate(STATUSES)
+            if code != CONVERGED and code in codes
         ]
         rates = np.ravel(0.5 if self.shrink_rate is None else self.shrink_rate)
         if (rates < 0.5).any():

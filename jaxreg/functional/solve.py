@@ -31,13 +31,13 @@ def solve(
     order = min(2 * m, n) if inputs.lasso or inputs.reg.ridge else n
     sizes.refuse_beyond(order, "solve", "use sweep, which works on fewer features at a time")
     tol = default_tol(inputs.X.dtype) if tol is None else tol
-    return solve_inputs(inputs, tol, serial=jax.default_backend() == "cpu").warn()
+    return solve_inputs(inputs, tol, on_cpu=jax.default_backend() == "cpu").warn()
 
 
-@partial(jax.jit, static_argnames="serial")
-def solve_inputs(inputs: Inputs, tol: Array, *, serial: bool) -> Solution:
+@partial(jax.jit, static_argnames="on_cpu")
+def solve_inputs(inputs: Inputs, tol: Array, *, on_cpu: bool) -> Solution:
     solver = partial(single.minimise, outputs=inputs.outputs, lasso=inputs.lasso)
-    if serial and not (inputs.reg.ridge and inputs.loss.quadratic):
+    if on_cpu and not (inputs.reg.ridge and inputs.loss.quadratic):
         # Batched lanes all wait for the slowest, so under `vmap` a CPU takes them in turn.
         solver = jax.custom_batching.sequential_vmap(solver)
 

@@ -201,7 +201,7 @@ class Grouped(Regulariser):
             sums = jnp.zeros_like(squares).at[..., self.groups].add(squares)
         else:
             sums = np.zeros_like(squares)
-            np.add.at(sums, (..., self.groups), squares)
+            np.add.at(sums.T, self.groups, squares.T)
         return safe_sqrt(sums)[..., self.groups]
 
     def value(self, theta: Array) -> Array:

@@ -35,7 +35,7 @@ class Deck(NamedTuple):
         count = len(rows) if units is None else units.max() + 1
         if count < len(shares):
             raise ValueError(f"too few {self._unit_name} for {what}: there are only {count}")
-        if self.time is not None:
+        if self.time is not None and units is not None:
             return _in_order(np.bincount(units), shares)[units]
         classes = np.zeros(len(rows), int) if self.classes is None else self.classes[rows]
         order = np.random.default_rng([self.seed, len(shares), len(rows)]).permutation(count)

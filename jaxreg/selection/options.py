@@ -73,7 +73,11 @@ class Options:
 
 
 def check_whole(name: str, value: Any, least: int, most: float = np.inf) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= value <= most:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
         limit = f"of at least {least}" if most == np.inf else f"from {least} to {most:,}"
         raise ValueError(f"{name} must be a whole number {limit}, not {value!r}")
 

@@ -85,7 +85,7 @@ def _leave_one_out(cv: str, rows: np.ndarray, deck: Deck) -> Pairs:
 
 
 def _folds(data: Dataset, cv: Any, rows: np.ndarray, in_test: np.ndarray, deck: Deck) -> Pairs:
-    if isinstance(cv, Integral) and cv >= 2:
+    if isinstance(cv, Integral) and int(cv) >= 2:
         count, what = int(cv), f"{cv} folds"
         if count > len(rows):
             raise ValueError(f"too few rows (samples) for {what}: there are only {len(rows)}")
@@ -107,7 +107,7 @@ def _folds(data: Dataset, cv: Any, rows: np.ndarray, in_test: np.ndarray, deck: 
         train, validation = (part[usable[part]] for part in pair)
         if not len(train) or not len(validation):
             raise ValueError(f"fold {index} of cv has no usable rows to train or to validate on")
-        if len(shared := np.intersect1d(train, validation)):
+        if len(shared := validation[np.isin(validation, train, kind="table")]):
             raise ValueError(
                 f"fold {index} of cv trains and validates on row {data.kept[shared[0]]}"
             )

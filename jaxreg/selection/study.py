@@ -108,7 +108,7 @@ class Study:
         return self._final[1].back(path) if self._separate and self._final[1] else path
 
     def apart(self, fit: Fit) -> Fit:
-        """With targets that a penalty joins as targets of their own, which is how they are scored."""
+        """With the targets that a penalty joins set apart, which is how they are scored."""
         problem, path = fit.problem, fit.path
         if (count := problem.y.shape[2]) == 1:
             return fit

@@ -1,12 +1,13 @@
 """The main job: fit a grid of λ on every fold, and choose."""
 
 import warnings
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
 from jaxreg.engine.inference import infer
-from jaxreg.engine.job import Job
+from jaxreg.engine.job import Job, one_blas_thread
 from jaxreg.results.sweep import Sweep
 from jaxreg.selection import grid
 from jaxreg.selection.choose import at, choose
@@ -49,6 +50,12 @@ def sweep(X: Any, y: Any, **options: Any) -> Sweep:
 
 
 def run(study: Study) -> Sweep:
+    # Ridge has a few large products. Between the others' many small ones, BLAS's threads only spin.
+    with nullcontext() if study.plan.is_ridge else one_blas_thread():
+        return _run(study)
+
+
+def _run(study: Study) -> Sweep:
     options = study.options
     if options.lams is None:
         validation = validate(study, grid.automatic_grid(study.plan, options.n_lams))
@@ -96,7 +103,7 @@ def _report_failures(validation: Validation) -> None:
         )
         if (validation.status != CONVERGED).all(axis=0).any():
             raise ValueError(f"no λ converged: {message}")
-        warnings.warn(f"{message}. Such a λ is never chosen.", ConvergenceWarning, stacklevel=4)
+        warnings.warn(f"{message}. Such a λ is never chosen.", ConvergenceWarning, stacklevel=5)
 
 
 def _assemble(study: Study, validation: Validation, order: np.ndarray) -> Sweep:

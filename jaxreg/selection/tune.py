@@ -100,8 +100,8 @@ def _held_out_loss(study: Study, groups: np.ndarray) -> Callable[[Array], tuple[
                 lasso=study.penalty.name == "l1",
             )
             shares = np.bincount(rows, problem.weights[rows], len(problem.y)) / weights[-1]
-            serial = problem.job.serial
-            parts.append(partial(_by_solving, inputs, shares, problem.tol, groups, serial=serial))
+            on_cpu = problem.job.on_cpu
+            parts.append(partial(_by_solving, inputs, shares, problem.tol, groups, on_cpu=on_cpu))
 
     def evaluate(logs: Array) -> tuple[Array, Array]:
         values, gradients = zip(*(part(logs) for part in parts), strict=True)
@@ -123,13 +123,13 @@ def _by_moments(data: tuple[Any, Any, Array, Moments], groups: Array, logs: Arra
     )
 
 
-@partial(jax.jit, static_argnames="serial")
+@partial(jax.jit, static_argnames="on_cpu")
 @partial(jax.value_and_grad, argnums=4)
 def _by_solving(
-    inputs: Inputs, shares: Array, tol: Array, groups: Array, logs: Array, *, serial: bool
+    inputs: Inputs, shares: Array, tol: Array, groups: Array, logs: Array, *, on_cpu: bool
 ) -> Array:
     reg = replace(inputs.reg, factors=inputs.reg.factors * jnp.exp(logs)[groups])
-    solution = solve_inputs(replace(inputs, reg=reg), tol, serial=serial)
+    solution = solve_inputs(replace(inputs, reg=reg), tol, on_cpu=on_cpu)
     theta = solution.theta.reshape(len(solution.theta), -1).T
     eta = theta[:, :1] + dot(theta[:, 1:], inputs.X.T) + inputs.offset[0]
     loss = mean_loss(inputs.loss, eta, inputs.y[0], shares)

@@ -40,7 +40,8 @@ class Validation:
 def validate(study: Study, lams: np.ndarray) -> Validation:
     split, score = study.split, study.options.score
     over_rows = split.single or split.by_row
-    worst, parts, pooled, kept = [], [], [], []
+    worst: list[tuple[np.ndarray, np.ndarray]] = []
+    parts, pooled, kept = [], [], []
 
     def assess(predictions: Predictions, plain: Predictions, known: Any = (None, None)) -> None:
         error = over_rows and score is None

@@ -1,4 +1,4 @@
-"""The exact minimum of a quadratic plus an entrywise penalty, by Newton steps on a changing support.
+"""The exact minimum of a quadratic plus an entrywise penalty, by Newton steps on its support.
 
 Each turn lets in the coordinates that break the optimality conditions, solves on the support, and
 drops those that reach zero or a bound. From a neighbouring λ that takes one or two turns, however
@@ -8,6 +8,7 @@ correlated the features are, where coordinate descent takes hundreds of epochs. 
 from dataclasses import replace
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.objective.arrays import Array, divide, namespace, while_loop
@@ -68,9 +69,17 @@ def minimise(system: Supports, reg: Entrywise, theta: Array, gradient: Array, go
     theta, gradient = theta.reshape(rows), gradient.reshape(rows)
     most = xp.where(xp.any(goal.final), 50 + 2 * size, 30 + size // 4)
     nobody = xp.zeros(theta.shape, bool)
-    start = _Turn(
-        theta, gradient, reg.residual(theta, gradient, curvature), nobody, nobody[..., :1], 0
-    )
+    residual = reg.residual(theta, gradient, curvature)
+    # An interpolated start has many tiny coordinates, each of which would take a turn to drop.
+    stray = (l1 > 0) & (theta * residual > (curvature + l2) * theta**2) & (abs(residual) > allowed)
+    if xp is jnp or stray.any():
+        tidy = reg.clip(xp.where(stray, 0, theta))
+        theta, gradient = tidy, gradient + times(tidy - theta, gram)
+        residual = reg.residual(theta, gradient, curvature)
+    done = (abs(residual) <= allowed).all(axis=-1, keepdims=True)
+    if xp is np and done.any():
+        done &= system.decrement(residual) <= limit
+    start = _Turn(theta, gradient, residual, nobody, done & (xp is np), 0)
     end = while_loop(lambda turn: ~turn.done.all() & (turn.count < most), advance, start)
     return Point(end.theta.reshape(shape), end.gradient.reshape(shape), end.done.all(axis=(-2, -1)))
 

@@ -92,7 +92,7 @@ def gradient_scale(gradient: Array, spread: Array, slope: Array) -> Array:
 
 
 def violation(residual: Array, spread: Array, scale: Array) -> Array:
-    """The largest optimality residual (…, outputs, n) on features of unit variance, over `scale`."""
+    """The largest residual (…, outputs, n) on features of unit variance, over `scale`."""
     return (abs(residual) * divide(1.0, spread)).max(axis=(-2, -1)) / scale
 
 

@@ -59,7 +59,7 @@ class Eliminated(NamedTuple):
 def metric_of(
     hessian: Array, reg: Regulariser, theta: Array, spread: Array, noise: float, *, softmax: bool
 ) -> Spectral | Eliminated:
-    xp, c, size = namespace(hessian), *hessian.shape[:2]
+    xp, (c, size) = namespace(hessian), hessian.shape[:2]
     matrix, curvature = _regular(hessian, spread, noise, softmax=softmax and c > 1)
     if reg.smooth:
         penalty = reg.hessian(theta[:c, 1:]).reshape(c, size - 1, c, size - 1)
@@ -85,7 +85,7 @@ def class_inverse(hessian: np.ndarray, l2: np.ndarray, spread: np.ndarray, noise
 
 def _regular(hessian: Array, spread: Array, noise: float, *, softmax: bool) -> tuple[Array, Array]:
     """The Hessian as a square matrix that any lane can step with, and the rows' mean curvature."""
-    xp, c, size = namespace(hessian), *hessian.shape[:2]
+    xp, (c, size) = namespace(hessian), hessian.shape[:2]
     curvature, first = xp.trace(hessian[:, 0, :, 0]) / c, xp.arange(c * size) % size == 0
     matrix = hessian.reshape(c * size, -1)
     if softmax:  # it is singular along an equal change to every class's bias

@@ -153,7 +153,8 @@ def propose(
     """
     xp, theta, reg = namespace(state.theta), state.theta, lane.bind(reg)
     length = xp.where(own, xp.minimum(1.5 * state.length, 1), state.length)
-    secants, finishing = _forgetting(state.secants, own), state.optimality <= tol
+    finishing = state.optimality <= tol
+    secants = _forgetting(state.secants, own | (finishing & (not reg.smooth)))
 
     # L-BFGS's two loops stand either side of the metric's step.
     residual, amounts = state.residual, []
@@ -163,8 +164,8 @@ def propose(
     if isinstance(metric, Eliminated):
         # The model is minimised no better than it deserves.
         aim = xp.maximum(xp.minimum(state.optimality, 0.01) / 100, tol / 4)
-        if mean_square:
-            aim = xp.where(finishing, xp.minimum(aim, xp.finfo(aim.dtype).eps ** 0.8), aim)
+        last = xp.minimum(aim, xp.finfo(aim.dtype).eps ** 0.8) if mean_square else 2 * tol
+        aim = xp.where(finishing, last, aim)
         variance = xp.where(finishing, lane.unit**2 * metric.curvature, np.inf)
         goal = Goal(lane.spread[..., 0, 1:], aim * lane.gradient_scale * length, variance)
         gradient = lift(length) * (state.gradient + (residual - state.residual))

@@ -39,11 +39,16 @@ def of_gram(gram: Array, yx: Array, factors: Array) -> Spectrum:
     return _of_eigenvalues(values, dot(yx, directions.T), (directions,))
 
 
-def of_kernel(root: Array, y: Array, factors: Array) -> Spectrum:
-    """The same for wide data, through the rows' products with each other. y is (rows, targets)."""
+def kernel_of(root: Array, factors: Array) -> Array:
+    """The rows' products with each other, which stand in for the Gram matrix of wide data."""
+    scaled = root if (factors == 1).all() else root * factors**-0.5
+    return dot(scaled, scaled.T)
+
+
+def of_kernel(kernel: Array, root: Array, y: Array, factors: Array) -> Spectrum:
+    """`of_gram` for wide data. y is (rows, targets)."""
     xp, plain = namespace(root), bool((factors == 1).all())
-    scaled = root if plain else root * factors**-0.5
-    values, vectors = xp.linalg.eigh(dot(scaled, scaled.T))
+    values, vectors = xp.linalg.eigh(kernel)
     lengths = safe_sqrt(xp.maximum(values, xp.finfo(root.dtype).eps * values[-1]))
     basis = divide(vectors, lengths).T, root if plain else root / factors
     return _of_eigenvalues(values, dot(y.T, vectors) * lengths, basis)

@@ -6,13 +6,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.objective.arrays import Array, namespace
-from jaxreg.solvers.linear import cholesky, invert_lower, jitter, positive_solver
+from jaxreg.solvers.linear import cholesky, invert_lower, jitter, positive_solver, times
 
 BATCHED = 64  # the largest supports that NumPy solves for all lanes in one call
+SHARING = 12  # lanes beyond which the whole matrix's inverse pays
 
 
 class Supports:
-    """NumPy factorises only the free coordinates. Traced, shapes are fixed, so it masks the rest."""
+    """NumPy factorises only the free coordinates. Traced, the rest are masked."""
 
     def __init__(self, gram: Array) -> None:
         self.gram = gram
@@ -30,7 +31,7 @@ class Supports:
         shape, n = right.shape, len(gram)
         l2, free, right = (part.reshape(-1, n) for part in (l2 + 0 * right, free, right * free))
         solution = np.zeros(right.shape)
-        if len(free) > 8 and not l2.any():
+        if len(free) > SHARING and not l2.any():
             # A support that holds most coordinates is quicker to solve by what it lacks.
             full = np.flatnonzero(free.sum(axis=1) > max(n // 2, 24))
             if len(full) and self._inverse is not None:
@@ -39,6 +40,12 @@ class Supports:
                 solution[full] = loose * free[full]
                 free = free & ~np.isin(np.arange(len(free)), full)[:, None]
         return (solution + _each(gram, l2, free, right)).reshape(shape)
+
+    def decrement(self, residual: Array) -> Array:
+        """A bound on Newton's decrement over any support, or inf where none comes cheaply."""
+        if residual[..., 0].size <= SHARING or self._inverse is None:
+            return np.inf
+        return (times(residual, self._inverse) * residual).sum(axis=-1, keepdims=True)
 
     @cached_property
     def _inverse(self) -> np.ndarray | None:
