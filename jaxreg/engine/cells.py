@@ -169,7 +169,7 @@ def _partition(
 
 
 def _stacked(*blocks: np.ndarray) -> np.ndarray:
-    return np.linalg.qr(np.vstack(blocks), mode="r")
+    return np.asarray(np.linalg.qr(np.vstack(blocks), mode="r"))
 
 
 _compiled_moments = jax.jit(moments_of, static_argnames="gram")
