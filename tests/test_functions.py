@@ -97,6 +97,17 @@ def test_float32_is_right_or_nan(solver):
         assert np.linalg.norm(found - exact) < 0.01 * np.linalg.norm(exact)
 
 
+@pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
+def test_float32_products_keep_their_digits_on_a_gpu():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(2000, 256)).astype(np.float32), rng.normal(size=2000).astype(np.float32)
+    exact = ridge(X.astype(float), y.astype(float), 1)
+    with jax.enable_x64(False):
+        batched = jax.vmap(lambda lam: jaxreg.solve(X, y, lam).theta)(jnp.ones(2))
+        for theta in (jaxreg.normal_equation(X, y, 1).theta, batched[1]):
+            assert np.linalg.norm(theta - exact) < 2e-5 * np.linalg.norm(exact)
+
+
 @pytest.mark.parametrize(
     ("loss", "ratio"),
     [

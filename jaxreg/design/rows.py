@@ -92,6 +92,16 @@ def _bends(
     return jnp.diagonal(bends).T[:, None] if form == "each" else bends
 
 
+@jax.jit
+def lane_bends(
+    eta: Array, targets: Targets, loss: AbstractLoss, folds: Array, cautions: Array
+) -> Array:
+    """What `hessian` weighs the rows by, for many lanes: (lanes, outputs, outputs, rows)."""
+    each = jax.vmap(partial(_bends, form="coupled"), (0, None, None, 0, 1))
+    bends = each(eta, targets, loss, folds, cautions)
+    return bends if eta.shape[1] > 1 else jnp.maximum(bends, 0)
+
+
 def weighted_gram(X: Array, bends: Array) -> Array:
     """Σ bendᵢ ⊗ xᵢᵀxᵢ as (c, n, c, n), for bends (c, c, rows)."""
     xp = namespace(X, bends)

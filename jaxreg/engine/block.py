@@ -13,8 +13,8 @@ from jaxreg.solvers import newton
 from jaxreg.solvers.metric import (
     MAX_COUPLED,
     Eliminated,
+    Metric,
     PerClass,
-    Spectral,
     class_inverse,
     metric_of,
 )
@@ -32,7 +32,7 @@ class Block(NamedTuple):
 class Model(NamedTuple):
     """A shared quadratic model of the loss, and what minimises it with a kinked penalty."""
 
-    metric: Spectral | PerClass | Eliminated
+    metric: Metric
     inner: Any = None
 
 
@@ -60,6 +60,13 @@ def form_of(problem: Problem) -> str:
     return "each" if problem.reg.ridge and problem.loss.link == "softmax" else "shared"
 
 
+def is_tiny(problem: Problem) -> bool:
+    """Whether Hessians are so cheap that every lane can have its own at every step."""
+    m, size = len(problem.y), problem.outputs * (1 + problem.n)
+    few = m <= 2000 and size <= 64 and m * size**2 <= 1e6
+    return few and problem.reg.entrywise and problem.job.on_cpu
+
+
 class Driver:
     def __init__(self, passes: Passes) -> None:
         problem, lanes = passes.problem, passes.widths[0]
@@ -68,7 +75,8 @@ class Driver:
         self.form = form_of(problem)
         self.coupled, self.softmax = self.form == "coupled", problem.loss.link == "softmax"
         # Float32 passes take half the time, and float64 certifies whatever they reach.
-        self.coarse = m * n * k * lanes > 2e7
+        self.tiny = is_tiny(problem)
+        self.coarse = m * n * k * lanes > 2e7 and not self.tiny
         order = k * n if self.coupled else n
         hessian = m * order**2 + (12 * order**3 if problem.reg.smooth else 0)
         # The passes that one Hessian costs, which is how many it should serve.
@@ -91,8 +99,10 @@ class Driver:
             if step == bold:  # J is needed at the last point, before any step is judged by it
                 state = state._replace(trial=state.theta, objective=state.objective + np.inf)
             state = self._absorb(block, state, coarse, valued=step >= bold)
-            own = left < 0
-            if step >= due:
+            own, latest = left < 0, None
+            if self.tiny and (step or not near):
+                own, latest = ~own, self._own_models(block, state)
+            elif step >= due:
                 # The reference lane keeps its own Hessian until it has converged.
                 if reference not in left[state.optimality > tol]:
                     reference = left[state.optimality.argmax()]
@@ -101,7 +111,7 @@ class Driver:
                 model = self.model(block, index, theta, optimality, coarse=coarse)
                 own[index] = self.coupled
                 due = step + self.patience + 1 if self.coupled else 2 * step + self.patience
-            state = self.propose(block, state, model, own)
+            state = self.propose(block, state, latest or model, own)
             if coarse:
                 if (state.optimality < 30 * max(tol, 1e-7)).all() or step >= min(bold, limit) - 3:
                     # What float32 said of convergence does not count.
@@ -157,9 +167,22 @@ class Driver:
             )
             inverses = np.array(list(problem.job.each(invert, list(hessian[:, None]))))
             return Model(PerClass(hessian[:, 0, 0, 0].mean(), inverses))
-        metric = metric_of(hessian, reg, theta, spread, noise, softmax=self.softmax)
+        return self._model_of(metric_of(hessian, reg, theta, spread, noise, softmax=self.softmax))
+
+    def _own_models(self, block: Block, state: State) -> Model:
+        lanes, reg = block.lanes, block.lanes.bind(self.problem.reg)
+        cautions = newton.caution(lanes, state.optimality)
+        hessians = self.passes.hessians(block.positions, state.theta, cautions)
+        hessians[~np.isfinite(hessians)] = 0
+        spread, noise = lanes.spread[:, 0], 30 * EPS[False]
+        return self._model_of(
+            metric_of(hessians, reg, state.theta, spread, noise, softmax=self.softmax)
+        )
+
+    def _model_of(self, metric: Metric) -> Model:
         if not isinstance(metric, Eliminated):
             return Model(metric)
+        problem = self.problem
         return Model(metric, Kinked(metric.gram, problem.reg, self.passes.widths[1], problem.job))
 
     def _absorb(self, block: Block, state: State, coarse: bool, *, valued: bool) -> State:

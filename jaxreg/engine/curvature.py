@@ -8,6 +8,7 @@ from jaxreg.design.rows import weighted_gram
 from jaxreg.engine import sizes
 from jaxreg.engine.problem import Problem
 from jaxreg.objective.regularisers import Regulariser
+from jaxreg.solvers.linear import whitening
 
 
 class Curvature:
@@ -28,10 +29,10 @@ class Curvature:
         )
         return np.reshape(sum(parts), (k * size, k * size))
 
-    def inverse(
+    def whitened(
         self, bends: np.ndarray, lam: float, coefs: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The columns that can move, J₀'s Hessian on them, and the inverse of J's."""
+        """The columns that can move, J₀'s Hessian on them, and a W whose WᵀW inverts J's."""
         problem, scaling, k = self.problem, self.scaling, len(bends)
         reg = problem.reg.at(lam / (2 * self.weight), scaling.scale, scaling.alive)
         theta = np.zeros((k, problem.n)) if coefs is None else coefs * scaling.scale
@@ -42,26 +43,23 @@ class Curvature:
         hessian = self.gram(bends, columns)
         total = hessian + _penalty_hessian(reg, theta, columns)
         free = np.column_stack([np.full(k, problem.intercept), moving[:, columns]]).ravel()
-        scale = free / np.where(total.diagonal() > 0, total.diagonal(), np.inf) ** 0.5
-        scaled = total * np.outer(scale, scale)
         # A slight ridge lets through what is singular: duplicates, and softmax's common shift.
-        np.fill_diagonal(scaled, 1 + (1e-10 if k > 1 else 1e-13))
-        return columns, hessian, np.linalg.inv(scaled) * np.outer(scale, scale)
+        white = whitening(total * np.outer(free, free), 1e-10 if k > 1 else 1e-13)
+        return columns, hessian, white * (free & (total.diagonal() > 0))
 
     def leverages(self, bends: np.ndarray, lam: float, coefs: np.ndarray | None) -> np.ndarray:
         """shareᵢ·[1 zᵢ]·H⁻¹·[1 zᵢ]ᵀ for each pair of outputs and each row."""
-        columns, _, inverse = self.inverse(bends, lam, coefs)
-        k, reach = len(bends), np.empty_like(bends)
-        blocks = inverse.reshape(k, 1 + len(columns), k, -1)
-        for (chunk, Z), a, b in (
-            (c, a, b) for c in self._chunks(columns) for a, b in np.ndindex(k, k)
-        ):
-            reach[a, b, chunk] = np.einsum("ij,ij->i", Z @ blocks[a, :, b], Z)
+        columns, _, white = self.whitened(bends, lam, coefs)
+        reach = np.empty_like(bends)
+        for chunk, Z in self._chunks(columns):
+            # The inverse itself would lose a leverage near 1 in the rounding of its large entries.
+            seen = np.array([Z @ part.T for part in np.split(white, len(bends), axis=1)])
+            reach[..., chunk] = np.vecdot(seen[:, None], seen)
         return reach * self.shares
 
     def _chunks(self, columns: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         centre, gain = self.scaling.centre[columns], self.scaling.gain[columns]
-        for chunk in sizes.row_slices(len(self.rows), 4 * self.problem.n):
+        for chunk in sizes.row_slices(len(self.rows), 4 * self.problem.n * self.problem.outputs**2):
             block = self.problem.X[self.rows[chunk]]
             Z = np.ones((len(block), 1 + len(columns)))
             whole = len(columns) == self.problem.n

@@ -53,7 +53,8 @@ def _by_hessian(
         expected = mean_of(eta[0], loss.link) if loss.link == "log" and loss.dispersion else y
         bends = rowwise.per_row("curvatures", loss, eta, expected)[0]
         for target, bend in enumerate(bends):
-            columns, hessian, inverse = curvature.inverse(bend, lam, None)
+            columns, hessian, white = curvature.whitened(bend, lam, None)
+            inverse = white.T @ white
             used = (inverse * hessian).sum()
             freedom[index, target] = used - problem.intercept * max(k - 1, 1)
             if index != best[target]:

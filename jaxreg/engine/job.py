@@ -129,28 +129,22 @@ def _start_bar() -> Any:
     return bar
 
 
-_blas_lock, _blas_limit, _blas_users = threading.Lock(), ExitStack(), set[object]()
+_blas_owner = threading.Lock()
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Keep BLAS's own threads from competing with ours.
 
-    The limit belongs to the process, so the last of several sweeps at once is the one to lift it.
+    The limit belongs to the process, and only the thread that set it can lift it. So the first
+    caller does both, and callers in the meantime do nothing.
     """
-    user = object()
-    with _blas_lock:
-        if not _blas_users:
+    with ExitStack() as held:
+        if _blas_owner.acquire(blocking=False):
+            held.callback(_blas_owner.release)
             libraries = _blas_libraries("scipy.linalg" in sys.modules)
-            _blas_limit.enter_context(libraries.limit(limits=1, user_api="blas"))
-        _blas_users.add(user)
-    try:
+            held.enter_context(libraries.limit(limits=1, user_api="blas"))
         yield
-    finally:
-        with _blas_lock:
-            _blas_users.remove(user)
-            if not _blas_users:
-                _blas_limit.close()
 
 
 @cache

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxreg.engine import sizes
 from jaxreg.engine.baseline import baseline
-from jaxreg.engine.block import Block, Driver, Ends, Model, form_of, take
+from jaxreg.engine.block import Block, Driver, Ends, Model, form_of, is_tiny, take
 from jaxreg.engine.passes import Passes
 from jaxreg.engine.problem import Path, Problem, Warm
 from jaxreg.objective.arrays import lift
@@ -205,6 +205,8 @@ def _widths(problem: Problem, folds: int) -> tuple[int, int]:
     """How many values of λ go together: among the anchors, and among the rest."""
     if form_of(problem) == "each":  # its inverses suit one strength
         return 2, 3
+    if is_tiny(problem) and folds > 1:
+        return 13, 38
     if folds == 1:
         return 10, 10
     small = len(problem.folds[0]) * problem.n * problem.outputs < 50_000

@@ -12,6 +12,7 @@ from jaxreg.engine import rowwise, sizes
 from jaxreg.engine.lazy import lazy
 from jaxreg.engine.problem import Problem
 from jaxreg.objective.losses import AbstractLoss
+from jaxreg.solvers.linear import times
 
 Chunk = tuple[Any, Targets]
 
@@ -78,6 +79,29 @@ class Passes:
             total -= first
             total = total.transpose(2, 3, 0, 1)
         return total
+
+    def hessians(
+        self, positions: np.ndarray, thetas: np.ndarray, cautions: np.ndarray
+    ) -> np.ndarray:
+        """Every lane's own, for a problem so small that one chunk holds it."""
+        [(X, targets)], (count, k, size) = self._exact, thetas.shape
+        width = self.widths[count > self.widths[0]]
+        eta = sizes.pad(times(self._shared(positions, thetas, False), X.T), (width, k, len(X)))
+        folds, cautions = sizes.pad(positions, (width,)), sizes.pad(cautions, (width,))
+        bends = np.asarray(sums.lane_bends(eta, targets, self.problem.loss, folds, cautions))[
+            :count
+        ]
+        hessians = np.empty((count, k, k, size, size))
+        for position in np.unique(positions):
+            own = positions == position
+            hessians[own] = times(bends[own], self._squares[position]).reshape(-1, k, k, size, size)
+        return hessians.swapaxes(2, 3)
+
+    @lazy
+    def _squares(self) -> np.ndarray:
+        """For each fold, every row's [1 z]ᵀ[1 z]."""
+        Z = self._own(np.arange(len(self.folds)), self._exact[0][0])
+        return (Z[..., None] * Z[..., None, :]).reshape(*Z.shape[:2], -1)
 
     def _shared(self, positions: Any, thetas: np.ndarray, coarse: bool) -> np.ndarray:
         """From the lanes' own coordinates to the copy's."""

@@ -14,7 +14,7 @@ import numpy as np
 from jaxreg.objective.arrays import Array, divide, namespace, while_loop
 from jaxreg.objective.regularisers import Entrywise
 from jaxreg.solvers.certificate import STEP_LIMIT, Goal, Point
-from jaxreg.solvers.linear import jitter, times
+from jaxreg.solvers.linear import diagonal_of, jitter, times
 from jaxreg.solvers.supports import Supports
 
 
@@ -30,14 +30,14 @@ class _Turn(NamedTuple):
 def minimise(system: Supports, reg: Entrywise, theta: Array, gradient: Array, goal: Goal) -> Point:
     """From θ (…, outputs, n), where the quadratic has this gradient."""
     gram = system.gram
-    xp, shape, size = namespace(theta, gram), theta.shape, len(gram)
+    xp, shape, size = namespace(theta, gram), theta.shape, gram.shape[-1]
     # Outputs that the Gram matrix couples form one long row; otherwise each is a row of its own.
     columns = np.arange(size) % shape[-1] if size > shape[-1] else slice(None)
     reg, rows = reg.take(columns), (*shape[:-2], -1, size)
     reg = replace(reg, strength=reg.strength + xp.zeros((*shape[:-2], 1, 1), theta.dtype))
     allowed = (goal.spread[..., columns] * xp.asarray(goal.residual)[..., None])[..., None, :]
     limit = xp.asarray(STEP_LIMIT**2 * goal.variance)[..., None, None]
-    l1, l2, curvature = reg.l1, reg.l2, gram.diagonal()
+    l1, l2, curvature = reg.l1, reg.l2, diagonal_of(gram)[..., None, :]
     floor, ceiling = xp.where(l1 > 0, 0, -np.inf), xp.where(l1 > 0, 0, np.inf)
     floor, ceiling = xp.maximum(reg.lower, floor), xp.minimum(reg.upper, ceiling)
 

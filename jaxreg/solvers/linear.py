@@ -12,7 +12,7 @@ from jaxreg.objective.arrays import Array, divide, dot, namespace, while_loop
 
 def jitter(matrix: Array) -> float:
     """A relative ridge just above the rounding error, which lets singular matrices through."""
-    return (8 + len(matrix) / 4) * float(np.finfo(matrix.dtype).eps)
+    return (8 + matrix.shape[-1] / 4) * float(np.finfo(matrix.dtype).eps)
 
 
 def cholesky(matrix: Array, noise: float = 0.0, *, overwrite: bool = False) -> Array:
@@ -51,6 +51,13 @@ def invert_lower(factor: Array) -> Array:
     return dtrtri(factor.T)[0].T
 
 
+def whitening(matrix: Array, noise: float) -> Array:
+    """W with W·matrix·Wᵀ = I."""
+    xp, diagonal = namespace(matrix), matrix.diagonal()
+    scale = xp.where(diagonal > 0, diagonal, 1) ** -0.5
+    return invert_lower(cholesky(matrix * xp.outer(scale, scale), noise, overwrite=True)) * scale
+
+
 def largest_eigenvalue(matrix: Array) -> Array:
     """A bound a little above the largest eigenvalue of a positive semi-definite matrix."""
     xp = namespace(matrix)
@@ -63,5 +70,20 @@ def largest_eigenvalue(matrix: Array) -> Array:
 
 
 def times(theta: Array, matrix: Array) -> Array:
-    """θ·M, where M acts on each output of θ (…, outputs, n) alike, or on all of them at once."""
-    return dot(theta.reshape(-1, len(matrix)), matrix).reshape(*theta.shape[:-1], -1)
+    """θ·M, where M acts on each output of θ (…, outputs, n) alike, or on all of them at once.
+
+    M may have an axis of lanes, like θ.
+    """
+    lanes = theta.shape[:-2] if matrix.ndim > 2 else ()
+    return dot(theta.reshape(*lanes, -1, matrix.shape[-2]), matrix).reshape(*theta.shape[:-1], -1)
+
+
+def diagonal_of(matrix: Array) -> Array:
+    return matrix.diagonal(axis1=-2, axis2=-1)
+
+
+def solve_each(matrices: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Many small positive semi-definite systems, which are overwritten, in one call."""
+    own, diagonal = np.arange(right.shape[-2]), diagonal_of(matrices)
+    matrices[..., own, own] = np.where(diagonal > 0, diagonal * (1 + jitter(matrices)), 1)
+    return np.linalg.solve(matrices, right)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxreg.objective.arrays import Array, divide, dot, lift, namespace
-from jaxreg.objective.regularisers import Regulariser
-from jaxreg.solvers.linear import cholesky, invert_lower, times
+from jaxreg.objective.regularisers import Entrywise, Regulariser
+from jaxreg.solvers.linear import diagonal_of, solve_each, times, whitening
 
 MAX_COUPLED = 640  # coefficients up to which a sweep gives softmax its exact Hessian
 
@@ -47,6 +47,18 @@ class PerClass(NamedTuple):
         return step - step.mean(axis=1, keepdims=True, dtype=residual.dtype)
 
 
+class Direct(NamedTuple):
+    """For the L2 penalty on so few coefficients that every lane has a Hessian of its own."""
+
+    curvature: Array
+    matrices: Array  # (lanes, p, p) with the penalty's
+
+    def solve(self, residual: Array, strength: Array) -> Array:
+        return solve_each(self.matrices, residual.reshape(len(residual), -1, 1)).reshape(
+            residual.shape
+        )
+
+
 class Eliminated(NamedTuple):
     """For a kinked penalty, which must never see the bias. p is c·n."""
 
@@ -56,49 +68,59 @@ class Eliminated(NamedTuple):
     bias_inverse: Array  # (c, c)
 
 
+Metric = Spectral | PerClass | Direct | Eliminated
+
+
 def metric_of(
     hessian: Array, reg: Regulariser, theta: Array, spread: Array, noise: float, *, softmax: bool
-) -> Spectral | Eliminated:
-    xp, (c, size) = namespace(hessian), hessian.shape[:2]
+) -> Metric:
+    """With an axis of lanes on the arguments, each lane gets its own."""
+    xp, lanes, (c, size) = namespace(hessian), hessian.shape[:-4], hessian.shape[-2:]
     matrix, curvature = _regular(hessian, spread, noise, softmax=softmax and c > 1)
-    if reg.smooth:
-        penalty = reg.hessian(theta[:c, 1:]).reshape(c, size - 1, c, size - 1)
-        penalty = xp.pad(penalty, 2 * [(0, 0), (1, 0)]).reshape(matrix.shape)
-        # Whitening first keeps the eigenvalues in [0, 1], whatever the features' scales.
-        white = _whitening(matrix + penalty, noise)
-        shares, vectors = xp.linalg.eigh(dot(dot(white, penalty), white.T))
-        return Spectral(curvature, dot(white.T, vectors), xp.clip(shares, 0, 1), reg.strength)
-    blocks = matrix.reshape(hessian.shape)
-    white, edge = _whitening(blocks[:, 0, :, 0], noise), blocks[:, 0, :, 1:].reshape(c, -1)
-    bias_inverse = dot(white.T, white) * spread[0]
-    lever = dot(bias_inverse, edge)
-    gram = blocks[:, 1:, :, 1:].reshape(edge.shape[1], -1) - dot(edge.T, lever)
-    return Eliminated(curvature, gram, lever, bias_inverse)
+    if not reg.smooth:
+        blocks = matrix.reshape(hessian.shape)
+        corner, edge = blocks[..., :, 0, :, 0], blocks[..., :, 0, :, 1:].reshape(*lanes, c, -1)
+        # A class's curvature can vanish, and an absent bias has none.
+        corner = corner + xp.eye(c, dtype=corner.dtype) * lift(
+            1 - spread[..., 0] + (1e-14 * curvature + 1e-30)
+        )
+        bias_inverse = xp.linalg.inv(corner) * lift(spread[..., 0])
+        lever = dot(bias_inverse, edge)
+        gram = blocks[..., :, 1:, :, 1:].reshape(*lanes, edge.shape[-1], -1) - dot(edge.mT, lever)
+        return Eliminated(curvature, gram, lever, bias_inverse)
+    if lanes:
+        assert isinstance(reg, Entrywise)
+        own = np.flatnonzero(np.arange(c * size) % size)
+        matrix[:, own, own] += np.tile(reg.l2[:, 0], c)
+        return Direct(curvature, matrix)
+    penalty = reg.hessian(theta[:c, 1:]).reshape(c, size - 1, c, size - 1)
+    penalty = xp.pad(penalty, 2 * [(0, 0), (1, 0)]).reshape(matrix.shape)
+    # Whitening first keeps the eigenvalues in [0, 1], whatever the features' scales.
+    white = whitening(matrix + penalty, noise)
+    shares, vectors = xp.linalg.eigh(dot(dot(white, penalty), white.T))
+    return Spectral(curvature, dot(white.T, vectors), xp.clip(shares, 0, 1), reg.strength)
 
 
 def class_inverse(hessian: np.ndarray, l2: np.ndarray, spread: np.ndarray, noise: float) -> Array:
     """One of `PerClass.inverses`, in float32 where that is as good, for it is read every step."""
     matrix = _regular(hessian, spread, noise, softmax=False)[0] + np.diag(np.append(0, l2))
-    white = _whitening(matrix, noise).astype(np.float32 if noise > 1e-9 else np.float64)
+    white = whitening(matrix, noise).astype(np.float32 if noise > 1e-9 else np.float64)
     return white.T @ white
 
 
 def _regular(hessian: Array, spread: Array, noise: float, *, softmax: bool) -> tuple[Array, Array]:
     """The Hessian as a square matrix that any lane can step with, and the rows' mean curvature."""
-    xp, (c, size) = namespace(hessian), hessian.shape[:2]
-    curvature, first = xp.trace(hessian[:, 0, :, 0]) / c, xp.arange(c * size) % size == 0
-    matrix = hessian.reshape(c * size, -1)
+    xp, (c, size) = namespace(hessian), hessian.shape[-2:]
+    curvature, first = (
+        diagonal_of(hessian[..., :, 0, :, 0]).mean(-1),
+        xp.arange(c * size) % size == 0,
+    )
+    matrix = hessian.reshape(*hessian.shape[:-4], c * size, -1)
     if softmax:  # it is singular along an equal change to every class's bias
-        matrix = matrix + xp.outer(first, first * curvature / c)
+        matrix = matrix + xp.outer(first, first) * lift(curvature / c)
     spread = xp.tile(spread, c)
-    matrix = matrix * xp.outer(spread > 0, spread > 0)
+    matrix = matrix * ((spread > 0)[..., None] & (spread > 0)[..., None, :])
     # A feature that is constant here may vary in another lane's rows.
-    extra = xp.where(matrix.diagonal() > 0, noise * matrix.diagonal(), curvature * spread**2)
-    return matrix + xp.diag(extra), curvature
-
-
-def _whitening(matrix: Array, noise: float) -> Array:
-    """W with W·matrix·Wᵀ = I."""
-    xp, diagonal = namespace(matrix), matrix.diagonal()
-    scale = xp.where(diagonal > 0, diagonal, 1) ** -0.5
-    return invert_lower(cholesky(matrix * xp.outer(scale, scale), noise, overwrite=True)) * scale
+    diagonal = diagonal_of(matrix)
+    extra = xp.where(diagonal > 0, noise * diagonal, lift(curvature, 1) * spread**2)
+    return matrix + extra[..., None] * xp.eye(c * size, dtype=bool), curvature

@@ -18,7 +18,7 @@ from jaxreg.objective.arrays import Array, divide, lift, namespace
 from jaxreg.objective.regularisers import Regulariser
 from jaxreg.solvers.certificate import NO_OPTIMUM, STEP_LIMIT, Goal, Point, status_of, violation
 from jaxreg.solvers.linear import times
-from jaxreg.solvers.metric import Eliminated, PerClass, Spectral
+from jaxreg.solvers.metric import Eliminated, Metric
 
 MEMORY = 10
 MAX_STEPS = 200  # for a lane with its own Hessian
@@ -139,7 +139,7 @@ def propose(
     state: State,
     lane: Lane,
     reg: Regulariser,
-    metric: Spectral | PerClass | Eliminated,
+    metric: Metric,
     inner: Inner,
     *,
     tol: Array,
@@ -173,7 +173,7 @@ def propose(
         slope = gradient[..., 1:] - times(bias_slope, metric.lever)
         scaled = replace(reg, strength=reg.strength * lift(length))
         exact, _, settled = inner(scaled, coefs, slope, goal)
-        bias_step = times(bias_slope, metric.bias_inverse) + times(exact - coefs, metric.lever.T)
+        bias_step = times(bias_slope, metric.bias_inverse) + times(exact - coefs, metric.lever.mT)
         move = xp.concatenate([-bias_step, exact - coefs], axis=-1)
     else:
         move = lift(-length) * metric.solve(residual, lane.strength)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.objective.arrays import Array, namespace
-from jaxreg.solvers.linear import cholesky, invert_lower, jitter, positive_solver, times
+from jaxreg.solvers.linear import cholesky, invert_lower, positive_solver, solve_each, times
 
 BATCHED = 64  # the largest supports that NumPy solves for all lanes in one call
 SHARING = 12  # lanes beyond which the whole matrix's inverse pays
@@ -28,7 +28,9 @@ class Supports:
 
             return jnp.vectorize(masked, signature="(n),(n),(n)->(n)")(l2, free, right)
 
-        shape, n = right.shape, len(gram)
+        shape, n = right.shape, gram.shape[-1]
+        if gram.ndim > 2:  # small, and each lane's own
+            return _masked(gram[:, None] + l2[..., None] * np.eye(n), free, right)
         l2, free, right = (part.reshape(-1, n) for part in (l2 + 0 * right, free, right * free))
         solution = np.zeros(right.shape)
         if len(free) > SHARING and not l2.any():
@@ -43,7 +45,7 @@ class Supports:
 
     def decrement(self, residual: Array) -> Array:
         """A bound on Newton's decrement over any support, or inf where none comes cheaply."""
-        if residual[..., 0].size <= SHARING or self._inverse is None:
+        if self.gram.ndim > 2 or residual[..., 0].size <= SHARING or self._inverse is None:
             return np.inf
         return (times(residual, self._inverse) * residual).sum(axis=-1, keepdims=True)
 
@@ -55,6 +57,11 @@ class Supports:
         return inverse if (inverse.diagonal() * self.gram.diagonal()).max() < 1e5 else None
 
 
+def _masked(blocks: np.ndarray, free: np.ndarray, right: np.ndarray) -> np.ndarray:
+    blocks *= free[..., None] & free[..., None, :]
+    return solve_each(blocks, (right * free)[..., None])[..., 0]
+
+
 def _each(matrix: np.ndarray, l2: np.ndarray | None, free: np.ndarray, right: np.ndarray) -> Array:
     """Factorise each row's own block of the matrix."""
     counts, solution = free.sum(axis=1), np.zeros(right.shape)
@@ -64,10 +71,8 @@ def _each(matrix: np.ndarray, l2: np.ndarray | None, free: np.ndarray, right: np
         index, own = np.argsort(~free[lanes], axis=1, kind="stable")[:, :size], np.arange(size)
         where, used = (lanes[:, None], index), own < counts[lanes, None]
         blocks = matrix.ravel().take(index[..., None] * len(matrix) + index[:, None])
-        blocks *= used[..., None] & used[:, None]
-        diagonal = (blocks[:, own, own] + (0 if l2 is None else l2[where])) * (1 + jitter(matrix))
-        blocks[:, own, own] = np.where(used & (diagonal > 0), diagonal, 1)
-        solution[where] = np.linalg.solve(blocks, (right[where] * used)[..., None])[..., 0]
+        blocks[:, own, own] += 0 if l2 is None else l2[where]
+        solution[where] = _masked(blocks, used, right[where])
         counts[lanes] = 0
     for lane in np.flatnonzero(counts):
         index = np.flatnonzero(free[lane])
