@@ -2,6 +2,7 @@
 
 import numpy as np
 from himalaya.ridge import GroupRidgeCV, RidgeCV
+from threadpoolctl import threadpool_limits
 
 from benchmarks.problem import Fits
 
@@ -21,6 +22,7 @@ def banded(problem):
     """Its default search, 100 random mixtures of the groups, with 20 λ for each."""
     search = {"alphas": problem.lams[::5], "progress_bar": False}
 
+    @threadpool_limits.wrap(1)  # its many small decompositions are far slower on two threads
     def call():
         model = GroupRidgeCV(
             problem.groups,

@@ -80,9 +80,8 @@ class Driver:
         order = k * n if self.coupled else n
         hessian = m * order**2 + (12 * order**3 if problem.reg.smooth else 0)
         # The passes that one Hessian costs, which is how many it should serve.
-        self.patience = (
-            20 if self.form == "each" else round(hessian / (4 * m * n * k * lanes + 2e7))
-        )
+        step = lanes * (4 * m * n * k + (0 if problem.reg.smooth else order**3 / 2)) + 2e7
+        self.patience = 20 if self.form == "each" else round(hessian / step)
 
     def converge(
         self, block: Block, state: State, model: Model, *, near: bool = False
@@ -167,7 +166,7 @@ class Driver:
             )
             inverses = np.array(list(problem.job.each(invert, list(hessian[:, None]))))
             return Model(PerClass(hessian[:, 0, 0, 0].mean(), inverses))
-        return self._model_of(metric_of(hessian, reg, theta, spread, noise, softmax=self.softmax))
+        return self.model_of(metric_of(hessian, reg, theta, spread, noise, softmax=self.softmax))
 
     def _own_models(self, block: Block, state: State) -> Model:
         lanes, reg = block.lanes, block.lanes.bind(self.problem.reg)
@@ -175,11 +174,11 @@ class Driver:
         hessians = self.passes.hessians(block.positions, state.theta, cautions)
         hessians[~np.isfinite(hessians)] = 0
         spread, noise = lanes.spread[:, 0], 30 * EPS[False]
-        return self._model_of(
+        return self.model_of(
             metric_of(hessians, reg, state.theta, spread, noise, softmax=self.softmax)
         )
 
-    def _model_of(self, metric: Metric) -> Model:
+    def model_of(self, metric: Metric) -> Model:
         if not isinstance(metric, Eliminated):
             return Model(metric)
         problem = self.problem

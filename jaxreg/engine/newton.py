@@ -146,6 +146,9 @@ class _Table:
         points, block = self.points[:, anchors[near]], self._block(*where)
         starts = weights[:, near] @ points.reshape(*points.shape[:2], -1)
         state = self._start(block, starts.reshape(-1, *points.shape[2:]), known=True)
+        model = self.driver.model_of(
+            model.metric
+        )  # its solver remembers, so threads must not share
         if not smooth:  # the gradient is interpolated too, so one step finds the kinks for free
             state = self.driver.propose(block, state, model)
         self._converge(where, block, state, model, near=smooth)

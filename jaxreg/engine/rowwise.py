@@ -61,11 +61,15 @@ def sum_rows(X: Any, amounts: np.ndarray, scaling: Scaling) -> np.ndarray:
     return np.hstack([total, sums * scaling.gain]).reshape(*amounts.shape[:-1], -1)
 
 
-def gradients(problem: Problem, fold: int, eta: np.ndarray) -> np.ndarray:
-    """J₀'s gradient (L, targets, outputs, 1 + n) on z, from η on all m rows."""
+def weighted_slopes(problem: Problem, fold: int, eta: np.ndarray) -> np.ndarray:
+    """J₀'s gradient in η, from η on all m rows."""
     shares, y = problem.shares(fold), rows_last(problem.y, slice(None))
-    slopes = per_row("slopes", problem.loss, np.where(shares > 0, eta, 0), y)
-    return sum_rows(problem.X, slopes * shares, problem.cells.scaling(fold))
+    return per_row("slopes", problem.loss, np.where(shares > 0, eta, 0), y) * shares
+
+
+def gradients(problem: Problem, fold: int, eta: np.ndarray) -> np.ndarray:
+    """J₀'s gradient (L, targets, outputs, 1 + n) on z."""
+    return sum_rows(problem.X, weighted_slopes(problem, fold, eta), problem.cells.scaling(fold))
 
 
 def residuals(

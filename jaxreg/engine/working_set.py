@@ -4,12 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from jaxreg.design.scaling import Scaling
 from jaxreg.engine import rowwise, sizes
 from jaxreg.engine.baseline import baseline
 from jaxreg.engine.gram import GramPath
 from jaxreg.engine.newton import NewtonPath
 from jaxreg.engine.problem import Path, Problem, Warm, join
-from jaxreg.solvers.certificate import CONVERGED, status_of
+from jaxreg.objective.arrays import divide
+from jaxreg.solvers.certificate import CONVERGED
+from jaxreg.solvers.linear import times
 
 BLOCK = 10  # values of λ that share a working set
 
@@ -19,20 +22,54 @@ class WorkingSetPath:
         self.problem = problem
 
     def fit(self, lams: np.ndarray) -> Iterator[Path]:
-        problem = self.problem
+        problem, screen = self.problem, _Screen(self.problem)
         return problem.job.each(
-            lambda fold: _Fold(problem, fold).fit(lams),
+            lambda fold: _Fold(problem, fold, screen).fit(lams),
             range(len(problem.folds)),
             parallel=np.prod(problem.X.shape) > 5 * sizes.THREADED,
         )
 
 
+class _Screen:
+    """X in float32, centred and scaled: enough to show that a column stays out."""
+
+    ERROR = 32 * np.finfo(np.float32).eps  # of a product of unit vectors, with much to spare
+
+    def __init__(self, problem: Problem) -> None:
+        moments, X = problem.cells.diagonal(0), problem.X
+        self.centre = moments.x_mean * problem.intercept
+        size = (moments.x_squares / moments.weight + (moments.x_mean - self.centre) ** 2) ** 0.5
+        self.size, self.X = np.where(size > 0, size, 1), np.zeros(X.shape, np.float32)
+        rows = problem.folds[0]  # they hold every fold's
+
+        def fill(piece: slice) -> np.ndarray:
+            block = (X[rows[piece]] - self.centre) / self.size
+            self.X[rows[piece]] = block
+            return np.einsum("ij,ij->j", block, block)
+
+        self.lengths = np.sqrt(
+            sum(problem.job.each(fill, sizes.row_slices(len(rows), 16 * problem.n)))
+        )
+
+    def largest_sums(self, amounts: np.ndarray, scaling: Scaling) -> np.ndarray:
+        """Σ amountᵢ·zᵢ for amounts (…, m), moved away from zero by all that rounding could hide."""
+        norms = np.linalg.norm(amounts, axis=-1, keepdims=True)
+        sums = times(divide(amounts, norms).astype(np.float32), self.X)
+        sums += np.copysign((self.ERROR * self.lengths).astype(np.float32), sums)
+        shift = amounts.sum(axis=-1, keepdims=True) * (
+            (self.centre - scaling.centre) * scaling.gain
+        )
+        return sums * (self.size * scaling.gain) * norms + shift
+
+
 class _Fold:
-    def __init__(self, problem: Problem, fold: int) -> None:
-        self.problem, self.fold = problem, fold
+    def __init__(self, problem: Problem, fold: int, screen: _Screen) -> None:
+        self.problem, self.fold, self.screen = problem, fold, screen
         self.base, self.scaling = baseline(problem, fold), problem.cells.scaling(fold)
         strength = 0.5 / problem.cells.weights[fold]
         self.reg = problem.reg.at(strength, self.scaling.scale, self.scaling.alive)
+        entry = self._entry(self.base.gradient[0, :, 1:])
+        self.top = entry[np.isfinite(entry)].max(initial=0)
 
     def fit(self, lams: np.ndarray) -> Path:
         warm, blocks = Warm(lams[:1], self.base.as_path()), []
@@ -40,11 +77,11 @@ class _Fold:
         # Spare columns cost Newton's method more than they cost one Gram matrix.
         done, spare = 0, 100 if self.problem.loss.quadratic else 30 // self.problem.outputs
         while done < len(lams):
-            block = lams[done : done + BLOCK]
             needed = held | warm.path.coefs.any(axis=(0, 1, 2)) | (self.reg.factors == 0)
             count = int(needed.sum())
+            block = lams[done : done + self._length(count)]
             entry = np.where(needed, np.inf, self._entry(foreseen))
-            columns = _likeliest(entry, 2 * count + spare)
+            columns = _likeliest(entry, count + min(count, 30 * len(block)) + spare)
             while True:
                 path, gradient, missed = self._solve(block, columns, warm)
                 good = int(np.append(missed.any(axis=1), True).argmax())
@@ -56,15 +93,19 @@ class _Fold:
                     warm = Warm(block[:good][-2:], path.at(slice(max(good - 2, 0), good)))
                 block, done = block[good:], done + good
                 self.problem.job.expect(len(block))
-                entry = self._entry(gradient[good:, 0, :, 1:]) / block[:, None]
+                entry = self._entry(gradient[good:]) / block[:, None]
                 entry = np.where(missed.any(axis=0), entry.max(axis=0), 0.9 * entry.max(axis=0))
                 entry[columns] = 0
                 count = min(2 * int(missed.any(axis=0).sum()) + 5, len(columns) + 20)
                 columns = np.union1d(columns, _likeliest(entry, count))
             blocks.append(path)
             warm, done = Warm(block[-2:], path.at(slice(-2, None))), done + len(block)
-            foreseen = _extrapolate(block, gradient[:, 0, :, 1:], lams[: done + BLOCK][-1])
+            foreseen = _extrapolate(block, gradient, lams[: done + len(block)][-1])
         return join(blocks, axis=0)
+
+    def _length(self, count: int) -> int:
+        """With many features in, Newton's steps are dear, and nearer starts need fewer."""
+        return BLOCK if self.problem.loss.quadratic or count < 150 else 3
 
     def _entry(self, gradient: np.ndarray) -> np.ndarray:
         """For each feature, the λ at which this gradient (…, outputs, n) would bring it in."""
@@ -74,7 +115,7 @@ class _Fold:
         self, lams: np.ndarray, columns: np.ndarray, warm: Warm
     ) -> tuple[Path, np.ndarray, np.ndarray]:
         """The path on these columns, J₀'s gradient on all, and which others each λ needs."""
-        problem, fold, scale = self.problem, self.fold, self.base.gradient_scale
+        problem, fold = self.problem, self.fold
         sizes.refuse_beyond(len(columns), "a fit with this many non-zero coefficients", "raise λ")
         X, reg = problem.X.take(columns, axis=1), problem.reg.take(columns)
         part = problem.only_fold(fold, X=X, reg=reg)
@@ -83,16 +124,19 @@ class _Fold:
         [path] = method.fit(lams, Warm(warm.lams, start))
 
         eta = rowwise.predictors(part, np.arange(len(problem.y)), path)
-        gradient = rowwise.gradients(problem, fold, eta)
+        slopes = rowwise.weighted_slopes(problem, fold, eta)[:, 0]
+        # Rounding could bring in every column once λ is as small as it.
+        if lams[-1] > 1e-3 * self.top:
+            gradient = self.screen.largest_sums(slopes, self.scaling)
+        else:
+            gradient = rowwise.sum_rows(problem.X, slopes, self.scaling)[..., 1:]
+        missed = self._entry(gradient) > lams[:, None]
+        missed[:, columns] = missed[path.status[:, 0] != CONVERGED] = False
         coefs = np.zeros((*path.intercepts.shape, problem.n))
         coefs[..., columns] = path.coefs
-        theta = coefs * self.scaling.scale
-        residual = rowwise.residuals(problem, fold, lams, theta, gradient[..., 1:])
-        optimality = rowwise.optimality(problem, fold, residual, gradient, scale)
-        missed = (abs(residual) > problem.tol * scale * self.scaling.spread).any(axis=(1, 2))
-        missed[:, columns] = missed[path.status[:, 0] != CONVERGED] = False
-        status = np.maximum(path.status, status_of(optimality, problem.tol, True))
-        return Path(coefs, path.intercepts, optimality, status), gradient, missed
+        # With nothing missed, the other columns add nothing to the certificate but its unit.
+        unit = baseline(part, 0).gradient_scale / self.base.gradient_scale
+        return Path(coefs, path.intercepts, path.optimality * unit, path.status), gradient, missed
 
 
 def _likeliest(entry: np.ndarray, count: int) -> np.ndarray:

@@ -47,7 +47,7 @@ def minimise(system: Supports, reg: Entrywise, theta: Array, gradient: Array, go
         side = xp.where(theta == 0, -residual * entering, theta)
         lower, upper = xp.where(side < 0, reg.lower, floor), xp.where(side > 0, reg.upper, ceiling)
         free = (entering | ((lower < theta) & (theta < upper))) & ~turn.done
-        step = -system.solve(l2, free, residual)
+        step = -system.solve(l2, free, residual, limit == np.inf)
 
         aim = theta + step
         clipped = (aim < lower) | (aim > upper)

@@ -7,8 +7,10 @@ import numpy as np
 
 from jaxreg.objective.arrays import Array, namespace
 from jaxreg.solvers.linear import cholesky, invert_lower, positive_solver, solve_each, times
+from jaxreg.solvers.nearby import Nearby
 
 BATCHED = 64  # the largest supports that NumPy solves for all lanes in one call
+LARGE = 300  # coordinates from which a support is too costly to factorise at every turn
 SHARING = 12  # lanes beyond which the whole matrix's inverse pays
 
 
@@ -16,10 +18,13 @@ class Supports:
     """NumPy factorises only the free coordinates. Traced, the rest are masked."""
 
     def __init__(self, gram: Array) -> None:
-        self.gram = gram
+        self.gram, self._nearby = gram, Nearby(gram)
 
-    def solve(self, l2: Array, free: Array, right: Array) -> Array:
-        """Each row's x with (G + diag(l2))·x = right on its free coordinates, and 0 elsewhere."""
+    def solve(self, l2: Array, free: Array, right: Array, rough: Array) -> Array:
+        """Each row's x with (G + diag(l2))·x = right on its free coordinates, and 0 elsewhere.
+
+        Large `rough` rows may be solved a little less exactly.
+        """
         gram = self.gram
         if namespace(gram, free) is jnp:
 
@@ -33,6 +38,10 @@ class Supports:
             return _masked(gram[:, None] + l2[..., None] * np.eye(n), free, right)
         l2, free, right = (part.reshape(-1, n) for part in (l2 + 0 * right, free, right * free))
         solution = np.zeros(right.shape)
+        large = (free.sum(axis=1) > LARGE) & np.broadcast_to(rough, (*shape[:-1], 1)).ravel()
+        if large.any() and not l2.any():
+            solution[large] = list(map(self._nearby.solve, free[large], right[large]))
+            free = free & ~large[:, None]
         if len(free) > SHARING and not l2.any():
             # A support that holds most coordinates is quicker to solve by what it lacks.
             full = np.flatnonzero(free.sum(axis=1) > max(n // 2, 24))
