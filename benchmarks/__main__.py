@@ -15,7 +15,7 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", default=["*"], help="names, or patterns: 'small-*'")
     parser.add_argument("--only", metavar="CONTESTANT", help="a name or pattern: '*jaxreg*'")
     parser.add_argument("--all", action="store_true", help="include the peers that are far behind")
-    parser.add_argument("--limit", type=int, default=60, help="seconds for one call (default 60)")
+    parser.add_argument("--limit", type=int, default=120, help="seconds for one call (default 120)")
     parser.add_argument("--no-docs", action="store_true", help="leave the page as it is")
     arguments = parser.parse_args()
 

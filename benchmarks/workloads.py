@@ -97,9 +97,9 @@ WORKLOADS = {
     "logistic-l2": Workload(
         "Logistic, L2, 20,000 × 200",
         synthetic(20_000, 200, "logistic", "l2"),
-        peers=["sklearn"],
+        peers=["sklearn", "glmnet"],
         others=["jaxreg.user_loss"],
-        slow=["sklearn.newton", "glmnet"],
+        slow=["sklearn.newton"],
         targets=[Beats(10), FIRST_CALL, Memory(2), Within(1.2, "jaxreg", of="jaxreg.user_loss")],
     ),
     "logistic-l1": Workload(

@@ -10,6 +10,7 @@ from sklearn.datasets import load_iris
 import jaxreg
 from jaxreg import ConvergenceWarning
 from jaxreg.engine.job import Job
+from jaxreg.solvers import supports
 
 PENALTIES = {"l2": 0, "l1": 1, "net": 0.3, "group": None}
 
@@ -106,6 +107,13 @@ def test_hard_input(kind, loss, penalty, standardize):
 def test_float32_passes_and_chunks_certify_in_float64():
     check_path(*make("logistic", m=20_000, n=64), "logistic", "l1", cv=5)
     check_path(*make("logistic", m=20_000, n=64), "logistic", "l2", cv=5, n_lams=100)
+
+
+def test_large_supports_share_an_inverse(monkeypatch):
+    monkeypatch.setattr(supports, "LARGE", 12)
+    X, y = make("logistic", m=200, n=90)
+    X[:, 80:] = X[:, :10]
+    check_path(X, y, "logistic", "l1")
 
 
 def test_softmax_too_large_for_its_own_hessian():

@@ -1,6 +1,7 @@
 """Compilation, progress, Ctrl-C, threads, and what a sweep leaves untouched."""
 
 import _thread
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -54,7 +55,10 @@ def test_threads_get_the_same_result_and_leave_everything_as_it_was():
     assert threadpool_info() == before
 
 
-def test_ctrl_c_stops_every_worker(monkeypatch):
+def test_ctrl_c_stops_every_worker(monkeypatch, request):
+    # A process started in the background ignores Ctrl-C.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     X, y = make("squared", 24, 2400)
     calls, advance = [], Job.advance
 
