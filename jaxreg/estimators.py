@@ -91,6 +91,7 @@ class AbstractRegularized(BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing == "mean"
+        tags.input_tags.sparse = True
         return tags
 
     def _target(self, y: Any) -> Any:
@@ -105,7 +106,7 @@ class AbstractRegularized(BaseEstimator):
     def _array_checks(self) -> dict[str, Any]:
         # jaxreg looks for gaps itself, and can say in which row and column they are.
         dtype = "numeric" if self.categorical is None else None
-        return {"dtype": dtype, "ensure_all_finite": False}
+        return {"dtype": dtype, "ensure_all_finite": False, "accept_sparse": True}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -4,6 +4,8 @@ from pathlib import Path
 import jax
 import pytest
 
+jax.config.update("jax_num_cpu_devices", 4)  # for sharded arrays
+
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
 
 

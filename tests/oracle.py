@@ -35,6 +35,16 @@ def make(loss="squared", m=60, n=8, seed=0):
     return Z * rng.uniform(0.5, 3, n) + rng.normal(size=n), y
 
 
+def make_sparse(loss="squared", m=200, n=12, seed=0):
+    """Mostly zeros, but for one full column far from zero and one that is all zeros."""
+    X, y = make(loss, m, n, seed)
+    X[:, 3:] *= np.random.default_rng(seed).random((m, n - 3)) < 0.1
+    X[:, 0] *= X[:, 0] > X[:, 0].mean()
+    X[:, 1] += 1e5
+    X[:, -1] = 0
+    return X, y
+
+
 def slopes(loss, eta, y):
     """Each row's derivative in η, for η and the result of shape (m, outputs)."""
     if loss == "softmax":

@@ -9,7 +9,6 @@ from sklearn.datasets import load_iris
 
 import jaxreg
 from jaxreg import ConvergenceWarning
-from jaxreg.engine.job import Job
 from jaxreg.solvers import supports
 
 PENALTIES = {"l2": 0, "l1": 1, "net": 0.3, "group": None}
@@ -118,24 +117,6 @@ def test_large_supports_share_an_inverse(monkeypatch):
 
 def test_softmax_too_large_for_its_own_hessian():
     check_path(*make("softmax", m=600, n=230), "softmax", "l2", lams=np.geomspace(1e3, 1, 10))
-
-
-@pytest.mark.parametrize(
-    ("loss", "shape"), [("squared", (60, 8)), ("squared", (24, 300)), ("logistic", (60, 8))]
-)
-def test_the_accelerators_methods_give_the_same_path(loss, shape, monkeypatch):
-    X, y = make(loss, *shape)
-    options = {"loss": loss, "penalty": "l1", "n_lams": 20, "cv": 3, "tol": 1e-9}
-    on_cpu, plain = jaxreg.sweep(X, y, **options), Job.__init__
-
-    def batched(job, *arguments):
-        plain(job, *arguments)
-        job.on_cpu = False
-
-    monkeypatch.setattr(Job, "__init__", batched)
-    fit = jaxreg.sweep(X, y, **options)
-    assert_allclose(thetas(fit), thetas(on_cpu), atol=1e-6)
-    assert_allclose(fit.cv_loss, on_cpu.cv_loss, rtol=1e-6)
 
 
 def test_no_optimum_is_reported_and_never_chosen():

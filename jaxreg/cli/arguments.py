@@ -15,8 +15,8 @@ from jaxreg.data.frame import AbstractFrame
 from jaxreg.objective.losses import Huber, Tweedie
 from jaxreg.objective.penalties import ElasticNet, GroupLasso
 from jaxreg.selection.options import Options
+from jaxreg.selection.reading import read_data
 from jaxreg.selection.splits import split_rows
-from jaxreg.selection.study import read_data
 
 UNCHANGED = (
     *("weights", "offset", "groups", "time", "missing", "unseen", "degree", "components"),

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from jaxreg.cli.output import check_outputs, print_json, write_table
-from jaxreg.data.files import read_file
 from jaxreg.data.frame import AbstractFrame
 from jaxreg.results.model import Model
 from jaxreg.results.storage import load
@@ -32,17 +31,8 @@ def run_predict(
     model = replace(model, features=features)
     offset = offset or model.offset_name
 
-    names = features.column_names
-    numeric = [name for j, name in enumerate(names) if j not in features.levels]
-    wanted = [*names, *keep, *filter(None, [offset])]
-    X = read_file(
-        file,
-        wanted=wanted,
-        text=set(wanted) - {*numeric, offset},
-        decimal=decimal,
-        encoding=encoding,
-        to_predict=True,
-    )
+    numbers = [offset] if offset else []
+    X = features.open(file, numbers=numbers, texts=keep, decimal=decimal, encoding=encoding)
     predictions = _predictions(model, X, offset)
     if clashes := set(keep) & set(predictions):
         raise ValueError(f"cannot --keep {min(clashes)!r}: a column of predictions has that name")

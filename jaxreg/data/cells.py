@@ -38,11 +38,11 @@ def read_cells(
     text: Collection[str],
     decimal: str | None,
     usual_decimal: str | None,
-) -> dict[int, np.ma.MaskedArray]:
+) -> tuple[dict[int, np.ma.MaskedArray], str | None]:
     """Give each column the type that all its cells have, but for those named in `text`.
 
     A cell such as 1.234 has two readings. `decimal` decides, else the file's other columns do,
-    else `usual_decimal`.
+    else `usual_decimal`. The mark is returned too, if it is known.
     """
     texts = {j: contents(cells) for j, cells in columns.items()}
     marks = {j: fitting_marks(texts[j].values()) for j in columns if names[j] not in text}
@@ -62,7 +62,7 @@ def read_cells(
             mask=[cell not in values for cell in cells],
             dtype=object if isinstance(filler, str) else None,
         )
-    return arrays
+    return arrays, decimal
 
 
 def _numbers(texts: dict[str, str], mark: str) -> dict[str, float]:

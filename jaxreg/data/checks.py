@@ -1,11 +1,14 @@
 """Small checks that several entry points share."""
 
 import difflib
-import os
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
+import psutil
+
+from jaxreg.design.sparse import is_sparse
 
 
 def finite_array(name: str, value: Any) -> np.ndarray:
@@ -21,8 +24,10 @@ def finite_array(name: str, value: Any) -> np.ndarray:
     return array
 
 
-def all_finite(matrix: np.ndarray) -> bool:
+def all_finite(matrix: Any) -> bool:
     """Whether every entry is finite. One product finds out, unless its sums overflow."""
+    if is_sparse(matrix):
+        return bool(np.isfinite(matrix.data).all())
     with np.errstate(all="ignore"):
         sums = matrix @ np.ones(matrix.shape[1], matrix.dtype)
     return bool(np.isfinite(sums).all() or np.isfinite(matrix).all())
@@ -33,14 +38,18 @@ def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
         raise ValueError(f"{name} must be one of {listed(choices)}, not {value!r}")
 
 
+@cache
+def physical_memory() -> int:
+    """In bytes."""
+    return psutil.virtual_memory().total
+
+
 def refuse_beyond_memory(needed: int, what: str) -> None:
-    if hasattr(os, "sysconf"):
-        available = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        if needed > available:
-            raise ValueError(
-                f"{what} needs {needed // 10**9:,} GB of memory; "
-                f"this machine has {available // 10**9:,} GB"
-            )
+    if needed > physical_memory():
+        raise ValueError(
+            f"{what} needs {needed // 10**9:,} GB of memory; "
+            f"this machine has {physical_memory() // 10**9:,} GB"
+        )
 
 
 def listed(items: Iterable[object], limit: int = 8) -> str:

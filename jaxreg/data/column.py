@@ -76,7 +76,7 @@ class Column:
         present = self.values[~self.gaps]
         values = (present.astype(str) if present.dtype.kind in "mMS" else present).tolist()
         texts = {value: _text_of(value) for value in set(values)}
-        levels = sorted(set(texts.values()), key=_numbers_first)
+        levels = sorted(set(texts.values()), key=level_order)
         position = {level: code for code, level in enumerate(levels)}
         code_of = {value: position[text] for value, text in texts.items()}
         codes = np.full(len(self.values), len(levels))
@@ -141,9 +141,10 @@ def _text_of(value: Any) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def _numbers_first(level: str) -> tuple[bool, float, str]:
+def level_order(level: Level) -> tuple[bool, bool, float, str]:
+    """Numbers by value, then texts, then the gap."""
     number = as_number(level)
-    return number is None, number or 0.0, level
+    return level is None, number is None, number or 0.0, level or ""
 
 
 def _moment_of(text: str) -> datetime | None:

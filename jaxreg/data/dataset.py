@@ -4,12 +4,15 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxreg.data.categories import MAX_LEVELS, refuse_respellings
 from jaxreg.data.checks import check_choice
 from jaxreg.data.column import Column
 from jaxreg.data.frame import AbstractFrame, as_frame
+from jaxreg.data.hosts import ALONE, Hosts
+from jaxreg.data.streamed import local_parts
 from jaxreg.data.table import Table, read_table
 
 
@@ -31,6 +34,13 @@ class Dataset:
     kept: np.ndarray  # (m,) row numbers in the user's X
     n_given: int
 
+    @property
+    def hosts(self) -> Hosts:
+        return self.table.hosts
+
+    def own_rows(self, values: Any) -> Any:
+        return _own_rows(values, self.n_given, self.hosts)
+
 
 def prepare(
     X: Any,
@@ -45,6 +55,7 @@ def prepare(
     exclude: Any = None,
     categorical: Any = None,
     missing: str = "error",
+    hosts: Hosts = ALONE,
 ) -> Dataset:
     """Check the data. y, weights, offset, groups and time are values, or names of X's columns."""
     check_choice("missing", missing, ("error", "drop", "mean"))
@@ -55,12 +66,18 @@ def prepare(
         raise ValueError("y is None, but must be the values to predict, or their column's name")
 
     given = {"y": y, "weights": weights, "offset": offset, "groups": groups, "time": time}
+    given = {name: values for name, values in given.items() if values is not None}
+    for name in given.keys() & {"groups", "time"}:
+        hosts.refuse(name, "pass cv one fold id per row, and test a mask")
     roles = {
-        name: _Role.read(name, given[name], frame) for name in given if given[name] is not None
+        name: _Role.read(name, _own_rows(values, len(frame), hosts), frame)
+        for name, values in given.items()
     }
     declared = set(frame.positions(categorical))
     inputs, chosen = _choose_columns(frame, roles, columns, exclude)
-    table = read_table(frame, inputs=inputs, chosen=chosen, categorical=declared, missing=missing)
+    table = read_table(
+        frame, inputs=inputs, chosen=chosen, categorical=declared, missing=missing, hosts=hosts
+    )
 
     kept = np.arange(len(frame))
     if missing == "drop":
@@ -68,12 +85,11 @@ def prepare(
         kept = np.flatnonzero(~np.any([table.incomplete_rows(), *gaps], axis=0))
         if not len(kept):
             raise ValueError('every row has a gap: use missing="mean", or exclude= some columns')
-    if len(kept) < len(frame):
         table = table.take_complete(kept)
     read = {name: role.complete_columns(kept) for name, role in roles.items()}
 
     if classify:
-        classes, targets = _read_classes(read["y"], declared & set(roles["y"].positions))
+        classes, targets = _read_classes(read["y"], declared & set(roles["y"].positions), hosts)
     else:
         classes, targets = None, _stack(read["y"], '; for class labels use loss="logistic"')
     offsets = _stack(read["offset"]) if "offset" in read else None
@@ -86,7 +102,9 @@ def prepare(
         classes=classes,
         target_names=roles["y"].names,
         target_columns=read["y"],
-        weights=_read_weights(read["weights"][0]) if "weights" in read else np.ones(len(kept)),
+        weights=_read_weights(read["weights"][0])
+        if "weights" in read
+        else np.broadcast_to(1.0, len(kept)),
         offset=offsets,
         offset_name=offset if isinstance(offset, str) else None,
         groups=read["groups"][0].levels()[1] if "groups" in read else None,
@@ -94,6 +112,25 @@ def prepare(
         kept=kept,
         n_given=len(frame),
     )
+
+
+def distinct(labels: np.ndarray, hosts: Hosts) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted labels of all processes, and each entry's position among them."""
+    own, codes = np.unique(labels, return_inverse=True)
+    if not hosts.many:
+        return own, codes
+    known = np.array(sorted(hosts.union(own.tolist())))
+    return known, np.searchsorted(known, own)[codes]
+
+
+def _own_rows(values: Any, count: int, hosts: Hosts) -> Any:
+    """This process's `count` entries, from those, or from an array of every process's."""
+    if isinstance(values, jax.Array) and not values.is_fully_addressable:
+        values = np.concatenate(local_parts(values))
+    ends = hosts.stack(count).cumsum()
+    if hosts.many and isinstance(values, np.ndarray | jax.Array) and len(values) == ends[-1]:
+        return values[ends[hosts.index] - count : ends[hosts.index]]
+    return values
 
 
 @dataclass(frozen=True)
@@ -116,7 +153,7 @@ class _Role:
             if len(own) != len(X):
                 raise ValueError(f"{X.title} has {len(X)} rows, but {name} has {len(own)}")
             columns = [own.column(j) for j in range(own.shape[1])]
-            role = cls(columns, own.names, [], len(np.shape(given)) == 2)
+            role = cls(columns, own.names, [], np.ndim(given) == 2)
         if len(role.columns) != 1 and not (role.columns and name in ("y", "offset")):
             raise ValueError(f"{name} must have one value per row, not {len(role.columns)}")
         return role
@@ -156,7 +193,8 @@ def _choose_columns(
 
 
 def _stack(columns: list[Column], advice: str = "") -> np.ndarray:
-    return np.stack([column.numbers(advice) for column in columns], axis=1)
+    numbers = [column.numbers(advice) for column in columns]
+    return np.stack(numbers, axis=1) if len(numbers) > 1 else numbers[0][:, None]
 
 
 def _read_weights(column: Column) -> np.ndarray:
@@ -169,7 +207,7 @@ def _read_weights(column: Column) -> np.ndarray:
 
 
 def _read_classes(
-    columns: list[Column], declared: Collection[int]
+    columns: list[Column], declared: Collection[int], hosts: Hosts
 ) -> tuple[np.ndarray, np.ndarray]:
     """The sorted labels, and each row's position among them."""
     for column in columns:
@@ -183,7 +221,7 @@ def _read_classes(
         if len({isinstance(label, str) for label in set(labels.flat)}) > 1:
             raise ValueError(f"{title} mixes text with other labels: give them all one type")
         labels = np.array(labels.tolist())
-    classes, codes = np.unique(labels, return_inverse=True)
+    classes, codes = distinct(labels, hosts)
     if len(classes) < 2:
         raise ValueError(f"{title} has only one class, {classes.tolist()[0]!r}, but needs two")
     fractional = classes.dtype.kind == "f" and len(classes) > 2 and (classes % 1).any()

@@ -1,57 +1,98 @@
-"""Reads CSV and TSV files as people save them."""
+"""Reads CSV and TSV files as people save them, a piece at a time."""
 
 import csv
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple, TextIO
 
 import duckdb
 import numpy as np
 
 from jaxreg.data.cells import GAPS, contents, fitting_marks, read_cells
 from jaxreg.data.header import Header, find_header, respell
+from jaxreg.data.spool import Spool
 
 TOP_LINES = 50  # the header is among them, and the rest are a sample of the rows
+PIECE = 2**24  # characters that are parsed at a time
+
+Columns = list[np.ma.MaskedArray]
 
 
-def read_delimited(
-    database: duckdb.DuckDBPyConnection,
-    path: Path,
-    *,
-    wanted: Collection[str],
-    text: Collection[str],
-    decimal: str | None,
-    encoding: str,
-    to_predict: bool,
-) -> tuple[list[str], list[np.ma.MaskedArray]]:
-    """The names and values of the columns. See `read_file` for the options."""
-    with path.open(encoding=encoding) as file, TemporaryDirectory() as folder:
+class Reading(NamedTuple):
+    """The options of `read_file`."""
+
+    wanted: Collection[str]
+    text: Collection[str]
+    decimal: str | None
+    encoding: str
+    to_predict: bool
+
+
+def read_delimited(database: duckdb.DuckDBPyConnection, path: Path, how: Reading) -> Spool:
+    with path.open(encoding=how.encoding) as file:
         top = [line.removeprefix("\N{BYTE ORDER MARK}") for line in islice(file, TOP_LINES)]
-        header = find_header(top, wanted)
-        names, sample = respell(header.names, wanted), top[header.last_line :]
+        header = find_header(top, how.wanted)
+        names = respell(header.names, how.wanted)
+        spool = Spool(list(filter(None, names)))
+        for columns in _typed(database, file, top[header.last_line :], header, names, how):
+            # An unnamed first column is the row index that pandas and R write.
+            for j in range(1, len(names)):
+                if not names[j] and columns[j].count():
+                    raise ValueError(f"column {j + 1} has no name in line {header.last_line}")
+            named = [column for name, column in zip(names, columns, strict=True) if name]
+            # When predicting, skipping an empty row would shift the predictions below it.
+            spool.add(named, keep_empty=how.to_predict)
+    if mixed := spool.mixed():  # their first pieces were taken for numbers, and are needed as text
+        return read_delimited(database, path, how._replace(text={*how.text, *mixed}))
+    if not how.to_predict:
+        _refuse_totals(map(spool.column, range(len(spool.names))))
+    return spool
+
+
+def _typed(
+    database: duckdb.DuckDBPyConnection,
+    file: TextIO,
+    sample: list[str],
+    header: Header,
+    names: list[str],
+    how: Reading,
+) -> Iterator[Columns]:
+    decimal, text = how.decimal, how.text
+    usual_decimal = decimal or (None if header.separator == ";" else ".")
+    plain = _plain_numbers(sample, header) if usual_decimal == "." else []
+    numeric = {j for j in plain if names[j] not in text}
+    with TemporaryDirectory() as folder:
         # DuckDB gets the rows alone, so it can be strict: left to guess, it skips ragged ones.
         rows = Path(folder, "rows.csv")
-        with rows.open("w", encoding="utf-8") as copy:
-            copy.writelines("\n" if not ln.strip(" \n") else ln for ln in chain(sample, file))
-        usual_decimal = decimal or (None if header.separator == ";" else ".")
-        plain = _plain_numbers(sample, header) if usual_decimal == "." else []
-        columns = _parse(database, rows, header, {j for j in plain if names[j] not in text})
+        for lines in _pieces(sample, file):
+            with rows.open("w", encoding="utf-8") as copy:
+                copy.writelines(line if line.strip(" \n") else "\n" for line in lines)
+            columns = _parse(database, rows, header, numeric)
+            header = header._replace(last_line=header.last_line + len(lines))
+            cells = {j: c.tolist() for j, c in enumerate(columns) if c.dtype.kind == "O"}
+            if cells and any(np.ma.any(c != c.round()) for c in columns if c.dtype.kind == "f"):
+                decimal = "."  # DuckDB has read fractions
+            typed, decimal = read_cells(
+                cells, names, text=text, decimal=decimal, usual_decimal=usual_decimal
+            )
+            yield [typed.get(j, column) for j, column in enumerate(columns)]
 
-    cells = {j: column.tolist() for j, column in enumerate(columns) if column.dtype.kind == "O"}
-    if any(np.ma.any(c != c.round()) for c in columns if c.dtype.kind == "f"):
-        decimal = "."  # DuckDB has read fractions
-    typed = read_cells(cells, names, text=text, decimal=decimal, usual_decimal=usual_decimal)
-    columns = [_whole_as_integers(typed.get(j, column)) for j, column in enumerate(columns)]
 
-    # An unnamed first column is the row index that pandas and R write.
-    for j in range(1, len(names)):
-        if not names[j] and columns[j].count():
-            raise ValueError(f"column {j + 1} has no name in line {header.last_line}")
-    columns = [column for name, column in zip(names, columns, strict=True) if name]
-    return list(filter(None, names)), _examples(columns, to_predict=to_predict)
+def _pieces(first: list[str], file: TextIO) -> Iterator[list[str]]:
+    lines = first + file.readlines(PIECE)
+    while lines:
+        # An odd count of quotes is a cell of several lines, unless it goes on and on: 5" disks.
+        quotes = sum(line.count('"') for line in lines if '"' in line)
+        for line in islice(file, 1000 * (quotes % 2)):
+            lines.append(line)
+            if line.count('"') % 2:
+                break
+        yield lines
+        lines = file.readlines(PIECE)
 
 
 def _plain_numbers(sample: list[str], header: Header) -> list[int]:
@@ -102,27 +143,13 @@ def _explain(complaint: str, header: Header) -> str:
     return f"{place} is malformed ({complaint.splitlines()[0]})"
 
 
-def _whole_as_integers(column: np.ma.MaskedArray) -> np.ma.MaskedArray:
-    """So that the label 1 is not printed as 1.0."""
-    if column.dtype.kind != "f":
-        return column
-    values = column.filled(0)
-    whole = (abs(values) < 2**53).all() and (values == values.round()).all()
-    return np.ma.masked_array(values.astype(np.int64), column.mask) if whole else column
-
-
-def _examples(columns: list[np.ma.MaskedArray], *, to_predict: bool) -> list[np.ma.MaskedArray]:
-    """The columns without their empty rows. A spreadsheet's row of totals is refused."""
-    rows = np.flatnonzero(~np.all([np.ma.getmaskarray(column) for column in columns], axis=0))
-    if to_predict:  # skipping an empty row would shift the predictions below it
-        return [column[: rows.max(initial=-1) + 1] for column in columns]
-    columns = [column[rows] for column in columns]
-    numeric = [column.filled(0) for column in columns if column.dtype.kind in "if"]
-    filled = [column for column in numeric if column[-1:].any() and np.isfinite(column).all()]
-    sums = sum(
+def _refuse_totals(columns: Iterable[np.ma.MaskedArray]) -> None:
+    """A spreadsheet's last row may add up the rest."""
+    numeric = (column.filled(0) for column in columns if column.dtype.kind in "if")
+    are_sums = [
         np.count_nonzero(column) > 5 and abs(column[:-1].sum() / column[-1] - 1) < 1e-3
-        for column in filled
-    )
-    if sums > len(filled) / 2:
+        for column in numeric
+        if column[-1:].any() and np.isfinite(column).all()
+    ]
+    if sum(are_sums) > len(are_sums) / 2:
         raise ValueError("its last row holds the totals of the rows above: delete that row")
-    return columns

@@ -1,23 +1,29 @@
 """The recipe from the user's raw rows to the matrix that is fitted. It is part of the model."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
+from itertools import compress
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxreg.data.checks import all_finite, check_choice, listed, refuse_beyond_memory
-from jaxreg.data.column import Column, Level, as_number, tidy
+from jaxreg.data.column import Column, Level, as_number, level_order, tidy
 from jaxreg.data.frame import AbstractFrame, as_frame
-from jaxreg.data.table import Table
+from jaxreg.data.streamed import Values, blocks, from_columns, mapped
+from jaxreg.data.table import Table, checked
 from jaxreg.design.polynomial import count_monomials, monomials, polynomial
+from jaxreg.design.sparse import entrywise, is_sparse
 from jaxreg.objective.arrays import Array, namespace
 
 _UNSEEN = -1
+BYTES_PER_FEATURE = 4000  # for its name, and 100 coefficients in a few paths
 
 
 @dataclass(frozen=True)
@@ -44,53 +50,73 @@ class Features:
     ) -> "Features":
         """Take levels and means from `rows` alone, so that held-out rows shape nothing."""
         check_choice("unseen", unseen, ("error", "ignore"))
-        levels = {}
-        for index, known in table.levels.items():
-            codes = table.values[rows, index][weights[rows] > 0]
-            levels[index] = tuple(known[int(code)] for code in np.unique(codes))
+        levels, indices = {}, list(table.levels)
+        seen = [np.zeros(len(known), bool) for known in table.levels.values()]
+        for shares, block in _weighted_blocks(table, rows, weights) if indices else ():
+            for index, found in zip(indices, seen, strict=True):
+                found[block[shares > 0, index].astype(int)] = True
+        for index, found in zip(indices, seen, strict=True):
+            own = compress(table.levels[index], found)
+            levels[index] = tuple(sorted(table.hosts.union(own), key=level_order))
         features = cls(
             table.input_names, table.n_inputs, table.chosen, levels, None, int(degree), unseen
         )
-        features._check_memory(len(table.values))
+        features._check_size()
         return features.with_means_of(table, rows, weights)
 
     def with_means_of(self, table: Table, rows: np.ndarray, weights: np.ndarray) -> "Features":
         if not table.fills_gaps:
             return self
-        values = table.values[rows]
-        weight = weights[rows] @ ~np.isnan(values)
-        means = weights[rows] @ np.nan_to_num(values) / np.where(weight > 0, weight, 1)
-        return replace(self, means=tuple(means.tolist()))
+        weight, sums = np.zeros((2, len(self.chosen)))
+        for shares, block in _weighted_blocks(table, rows, weights):
+            weight += shares.sum() - shares @ entrywise(np.isnan, block)
+            sums += shares @ entrywise(np.nan_to_num, block)
+        weight, sums = table.hosts.total(weight), table.hosts.total(sums)
+        return replace(self, means=tuple((sums / np.where(weight > 0, weight, 1)).tolist()))
 
-    def matrix(self, table: Table) -> np.ndarray:
+    def matrix(self, table: Table) -> Values:
         """The features of the table's rows. A level that was not fitted gives zeros."""
-        values = self._filled(table.values) if table.has_gaps else table.values
-        codes = {
-            index: _match_levels(levels, self.levels[index])[values[:, index].astype(int)]
-            for index, levels in table.levels.items()
-        }
-        return self._expand(values, codes)
+        codes = {j: _match_levels(levels, self.levels[j]) for j, levels in table.levels.items()}
+        return self._encoded(table.values, codes, has_gaps=table.has_gaps)
 
-    def transform(self, X: Any) -> Array:
+    def transform(self, X: Any) -> Values:
         """The features of new rows. Columns are matched by name where both sides have names."""
-        if isinstance(X, jax.Array):
+        if isinstance(X, jax.core.Tracer):
             return self._transform_traced(X)
-        frame = as_frame("X", X)
+        frame = self.open(X)
         positions = self._locate(frame)
-        values = None if self.levels else frame.numbers(positions)
-        codes = {}
-        if values is None or not all_finite(values):
-            values = np.zeros((len(frame), len(positions)), order="F")
+        advice = None if self.means else 'fill it in, or fit the model with missing="mean"'
+
+        def columns() -> Iterator[np.ndarray]:
             for index, position in enumerate(positions):
                 column = frame.column(position)
                 if index in self.levels:
-                    codes[index] = self._read_codes(column, self.levels[index])
+                    yield self._read_codes(column, self.levels[index])
                     continue
-                if self.means is None:
-                    column.refuse_gaps('fill it in, or fit the model with missing="mean"')
-                values[:, index] = column.numbers()
-            values = self._filled(values)
-        return self._expand(values, codes)
+                if advice:
+                    column.refuse_gaps(advice)
+                yield column.numbers()
+
+        values = None if self.levels else frame.numbers(positions)
+        if values is None:
+            values = from_columns(columns(), (len(frame), len(positions)), on_disk=frame.on_disk)
+        else:
+            values = checked(frame, positions, values, advice)[0]
+        codes = {j: np.append(np.arange(len(known)), _UNSEEN) for j, known in self.levels.items()}
+        return self._encoded(values, codes, has_gaps=not advice)
+
+    def open(
+        self, X: Any, *, numbers: Sequence[str] = (), texts: Sequence[str] = (), **how: Any
+    ) -> AbstractFrame:
+        """New rows as a frame. A file is searched for the chosen columns, and these others."""
+        if not isinstance(X, str | PathLike):
+            return as_frame("X", X)
+        from jaxreg.data.files import read_file
+
+        numeric = {name for j, name in enumerate(self.column_names) if j not in self.levels}
+        wanted = [*self.column_names, *numbers, *texts]
+        text = set(wanted) - numeric - set(numbers)
+        return read_file(Path(X), wanted=wanted, text=text, to_predict=True, **how)
 
     @cached_property
     def column_names(self) -> tuple[str, ...]:
@@ -166,11 +192,28 @@ class Features:
                 terms[position] = term
         return terms
 
+    def _encoded(self, values: Values, codes: dict[int, np.ndarray], *, has_gaps: bool) -> Values:
+        """`codes` gives, for each categorical column, the level that each of its values means."""
+        if not (codes or has_gaps or self.degree > 1):
+            return values
+
+        def encode(block: Any) -> Any:
+            own = {j: known[block[:, j].astype(int)] for j, known in codes.items()}
+            return self._expand(self._filled(block) if has_gaps else block, own)
+
+        width = len(self._terms) if codes else count_monomials(len(self.chosen), self.degree)
+        return mapped(values, encode, width)
+
     def _filled(self, values: Array) -> Array:
         if self.means is None:
             return values
         xp = namespace(values)
-        return xp.where(xp.isnan(values), xp.asarray(self.means), values)
+        means = xp.asarray(self.means)
+        if is_sparse(values):
+            return entrywise(
+                lambda own: np.where(np.isnan(own), means[values.indices], own), values
+            )
+        return xp.where(xp.isnan(values), means, values)
 
     def _expand(self, values: Array, codes: dict[int, Array]) -> Array:
         xp = namespace(values)
@@ -234,14 +277,22 @@ class Features:
             )
         return codes
 
-    def _check_memory(self, m: int) -> None:
+    def _check_size(self) -> None:
         if self.degree > 1 or self.levels:
             n = count_monomials(len(self._origins), self.degree)
             refuse_beyond_memory(
-                n * (2 * 8 * m + 200),  # the matrix, its parts while it is built, and the names
+                n * BYTES_PER_FEATURE,
                 f"{len(self._origins):,} encoded columns at degree={self.degree} make {n:,} "
-                f"features. Use fewer columns or a lower degree: with {m:,} rows that",
+                "features. Use fewer columns or a lower degree: their path",
             )
+
+
+def _weighted_blocks(
+    table: Table, rows: np.ndarray, weights: np.ndarray
+) -> Iterator[tuple[np.ndarray, Any]]:
+    """The table in blocks, each with its rows' weights, which are zero outside `rows`."""
+    shares = np.bincount(rows, minlength=len(weights)) * weights
+    return ((shares[span], block) for span, block in blocks(table.values))
 
 
 def _match_levels(levels: Sequence[Level], known: Sequence[Level]) -> np.ndarray:

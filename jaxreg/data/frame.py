@@ -1,20 +1,25 @@
-"""One view of whatever holds the user's columns: an array, a data frame or a dict."""
+"""One view of whatever holds the user's columns: an array, a data frame, a dict or a file."""
 
-import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxreg.data.checks import refuse_beyond_memory, suggestion
+from jaxreg.data import streamed
+from jaxreg.data.checks import suggestion
 from jaxreg.data.column import Column
+from jaxreg.data.streamed import Shards, Streamed, Values, is_on_disk, mapped, platform_of
+from jaxreg.design.sparse import is_sparse
 
 
 class AbstractFrame(ABC):
+    first_row = 0  # as messages count them
+    on_disk = False  # too large to copy into memory
+
     def __init__(self, title: str, shape: tuple[int, int], names: Iterable[object] | None) -> None:
         self.title = title
         self.shape = shape
@@ -30,7 +35,7 @@ class AbstractFrame(ABC):
     @abstractmethod
     def column(self, position: int) -> Column: ...
 
-    def numbers(self, positions: Sequence[int]) -> np.ndarray | None:
+    def numbers(self, positions: Sequence[int]) -> Values | None:
         """These columns as one unchecked float matrix, if that can be had in one step."""
         return None
 
@@ -54,7 +59,7 @@ class AbstractFrame(ABC):
             return []
         return [self.position(key) for key in np.array(keys, dtype=object).reshape(-1)]
 
-    def _title_of(self, position: int) -> str:
+    def title_of(self, position: int) -> str:
         if self.names is not None:
             return f"column {self.names[position]!r}"
         return self.title if self.shape[1] == 1 else f"{self.title}, column {position}"
@@ -68,22 +73,65 @@ class ArrayFrame(AbstractFrame):
             )
         self._array = array[:, None] if array.ndim == 1 else array
         super().__init__(title, (len(array), self._array.shape[1]), None)
+        self.on_disk = is_on_disk(array)
 
     def column(self, position: int) -> Column:
-        return Column.of(self._title_of(position), self._array[:, position])
+        return Column.of(self.title_of(position), self._array[:, position])
 
-    def numbers(self, positions: Sequence[int]) -> np.ndarray | None:
-        return None if np.ma.isMaskedArray(self._array) else _floats(self._array, positions)
+    def numbers(self, positions: Sequence[int]) -> Values | None:
+        array = self._array
+        if np.ma.isMaskedArray(array) or array.dtype.kind not in "biuf":
+            return None
+        if self.on_disk:
+            return Streamed(
+                (len(array), len(positions)), lambda rows: _floats(array[rows], positions)
+            )
+        return _floats(array, positions)
+
+
+class SparseFrame(AbstractFrame):
+    def __init__(self, title: str, matrix: Any) -> None:
+        import scipy.sparse
+
+        if matrix.dtype.kind == "c":
+            raise ValueError(f"{title} holds complex numbers, but must hold real ones")
+        matrix = matrix.reshape((-1, 1)) if matrix.ndim == 1 else matrix
+        self._matrix = scipy.sparse.csr_array(matrix, dtype=np.float64)
+        if not self._matrix.has_canonical_format:
+            self._matrix = self._matrix.copy()  # the user's arrays stay as they are
+            self._matrix.sum_duplicates()
+        super().__init__(title, matrix.shape, None)
+
+    def column(self, position: int) -> Column:
+        return Column.of(self.title_of(position), self._matrix[:, [position]].toarray()[:, 0])
+
+    def numbers(self, positions: Sequence[int]) -> Values:
+        return self._matrix if _all_of(positions, self.shape[1]) else self._matrix[:, positions]
+
+
+class ShardedFrame(AbstractFrame):
+    """This process's rows of a JAX array that is on an accelerator, or on several devices."""
+
+    def __init__(self, title: str, array: jax.Array) -> None:
+        self._shards = Shards(array)
+        super().__init__(title, (self._shards.shape[0], array.shape[1]), None)
+
+    def column(self, position: int) -> Column:
+        with jax.enable_x64(True):
+            values = np.concatenate([part[:, position] for part in self._shards.parts])
+        return Column.of(self.title_of(position), values)
+
+    def numbers(self, positions: Sequence[int]) -> Values:
+        if _all_of(positions, self.shape[1]):
+            return self._shards
+        return mapped(self._shards, lambda block: block[:, positions], len(positions))
 
 
 class ColumnsFrame(AbstractFrame):
-    """Named columns held one by one, from a dict or a file."""
+    """A dict of columns."""
 
-    def __init__(
-        self, title: str, names: Iterable[object], columns: Iterable[Any], *, first_row: int = 0
-    ) -> None:
+    def __init__(self, title: str, names: Iterable[object], columns: Iterable[Any]) -> None:
         self._arrays = [_as_array(title, values) for values in columns]
-        self._first_row = first_row
         shapes = {array.shape for array in self._arrays} or {(0,)}
         if len(shapes) > 1 or len(min(shapes)) != 1:
             raise ValueError(
@@ -93,8 +141,20 @@ class ColumnsFrame(AbstractFrame):
         super().__init__(title, (min(shapes)[0], len(self._arrays)), names)
 
     def column(self, position: int) -> Column:
-        title = self._title_of(position)
-        return Column.of(title, self._arrays[position], first_row=self._first_row)
+        return Column.of(self.title_of(position), self._arrays[position])
+
+
+class FileFrame(AbstractFrame):
+    """A file's columns, each loaded when it is asked for."""
+
+    first_row = 1
+
+    def __init__(self, title: str, names: list[str], length: int, load: Callable[[int], Any]):
+        super().__init__(title, (length, len(names)), names)
+        self._load, self.on_disk = load, 8 * length * len(names) > streamed.LARGE
+
+    def column(self, position: int) -> Column:
+        return Column.of(self.title_of(position), self._load(position), first_row=self.first_row)
 
 
 class SeriesFrame(AbstractFrame):
@@ -105,7 +165,7 @@ class SeriesFrame(AbstractFrame):
         super().__init__(title, (len(series), 1), [series.name] if series.name else None)
 
     def column(self, position: int) -> Column:
-        return _read_series(self._title_of(position), self._series)
+        return _read_series(self.title_of(position), self._series)
 
 
 class NarwhalsFrame(AbstractFrame):
@@ -117,10 +177,10 @@ class NarwhalsFrame(AbstractFrame):
 
     def column(self, position: int) -> Column:
         series = self._table.get_column(self._labels[position])
-        return _read_series(self._title_of(position), series)
+        return _read_series(self.title_of(position), series)
 
     def numbers(self, positions: Sequence[int]) -> np.ndarray | None:
-        whole = list(positions) == list(range(self.shape[1]))
+        whole = _all_of(positions, self.shape[1])
         table = self._table if whole else self._table[:, list(positions)]
         if not all(dtype.is_numeric() for dtype in table.schema.values()):
             return None
@@ -133,13 +193,13 @@ def as_frame(title: str, data: Any) -> AbstractFrame:
         return data
     if isinstance(data, Mapping):
         return ColumnsFrame(title, data.keys(), data.values())
+    features = title == "X" and isinstance(data, jax.Array) and data.ndim == 2
+    if features and (len(data.sharding.device_set) > 1 or platform_of(data) != "cpu"):
+        return ShardedFrame(title, data)
     if isinstance(data, np.ndarray | jax.Array | list | tuple | range):
         return ArrayFrame(title, _as_array(title, data))
-    if type(data).__module__.startswith("scipy.sparse"):
-        refuse_beyond_memory(
-            8 * math.prod(data.shape), f"{title} is sparse and is fitted densely, which"
-        )
-        return ArrayFrame(title, data.toarray())
+    if is_sparse(data):
+        return SparseFrame(title, data)
 
     import narwhals as nw
 
@@ -177,9 +237,13 @@ def _as_array(title: str, data: Any) -> np.ndarray:
     return np.array(data, dtype=object) if array.dtype.kind == "U" and array is not data else array
 
 
-def _floats(array: np.ndarray, positions: Sequence[int]) -> np.ndarray | None:
+def _all_of(positions: Sequence[int], count: int) -> bool:
+    return list(positions) == list(range(count))
+
+
+def _floats(array: np.ndarray, positions: Sequence[int]) -> Any:
     if array.dtype.kind not in "biuf":
         return None
-    if list(positions) != list(range(array.shape[1])):
+    if not _all_of(positions, array.shape[1]):
         array = array[:, positions]
     return array if array.dtype in (np.float32, np.float64) else array.astype(np.float64)

@@ -1,33 +1,44 @@
 """The feature columns of the rows to fit, checked and held as one matrix."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.data.categories import refuse_false_categories
 from jaxreg.data.checks import all_finite
 from jaxreg.data.column import Level
-from jaxreg.data.frame import AbstractFrame
+from jaxreg.data.frame import AbstractFrame, SparseFrame
+from jaxreg.data.hosts import Hosts
+from jaxreg.data.streamed import Shards, Streamed, Values, blocks, from_columns, taken
+from jaxreg.design.sparse import entrywise
+
+GAP_ADVICE = 'use missing="drop" to skip such rows, or missing="mean"'
 
 
 @dataclass(frozen=True)
 class Table:
-    values: np.ndarray  # (m, columns); a gap is NaN, and a category its position in `levels`
+    values: Values  # (m, columns); a gap is NaN, and a category its position in `levels`
     levels: dict[int, tuple[Level, ...]]  # of each categorical column
     chosen: tuple[int, ...]  # which of the inputs these columns are
     input_names: tuple[str, ...] | None
     n_inputs: int  # columns of X, not counting y, weights and the like
     fills_gaps: bool
-    has_gaps: bool
+    has_gaps: bool  # in any process's rows
+    hosts: Hosts
 
     def incomplete_rows(self) -> np.ndarray:
         if not self.has_gaps:
-            return np.zeros(len(self.values), dtype=bool)
-        return np.isnan(self.values).any(axis=1)
+            return np.zeros(self.values.shape[0], dtype=bool)
+        gaps = (entrywise(np.isnan, block).sum(axis=1) for _, block in blocks(self.values))
+        return np.concatenate(list(gaps)) > 0
 
     def take_complete(self, rows: np.ndarray) -> "Table":
-        return replace(self, values=self.values[rows], has_gaps=False)
+        values = self.values if len(rows) == self.values.shape[0] else taken(self.values, rows)
+        return replace(self, values=values, has_gaps=False)
 
 
 def read_table(
@@ -37,34 +48,88 @@ def read_table(
     chosen: Sequence[int],
     categorical: Collection[int],
     missing: str,
+    hosts: Hosts,
 ) -> Table:
     """Read the `chosen` columns, which are among the `inputs`. All are positions in the frame."""
-    values = None if set(categorical) & set(chosen) else frame.numbers(chosen)
+    declared, advice = set(categorical) & set(chosen), GAP_ADVICE if missing == "error" else None
+    if declared and isinstance(frame, SparseFrame):
+        raise ValueError("a sparse X takes no categorical columns: give each level a column")
     levels: dict[int, tuple[Level, ...]] = {}
-    has_gaps = False
-    if values is None or not all_finite(values):
-        values = np.empty((len(frame), len(chosen)), order="F")
+    gaps = np.zeros(len(chosen), int)  # in each numeric column
+
+    def columns() -> Iterator[np.ndarray]:
         for index, position in enumerate(chosen):
             column = frame.column(position)
-            declared = column.is_categorical or position in categorical
-            if column.gaps.all() and not declared:
-                raise ValueError(f"{column.title} has only gaps: leave it out with exclude=")
-            if declared or not column.is_numeric:
+            meant = column.is_categorical or position in declared
+            if meant or not (column.is_numeric or column.gaps.all()):
                 levels[index], codes = column.levels()
-                if not declared:
+                if not meant:
                     refuse_false_categories(column, levels[index], codes)
-                values[:, index] = codes
+                yield codes
                 continue
-            if missing == "error":
-                column.refuse_gaps('use missing="drop" to skip such rows, or missing="mean"')
-            values[:, index] = column.numbers()
-            has_gaps |= bool(column.gaps.any())
+            gaps[index] = column.gaps.sum()
+            if advice and not column.gaps.all():
+                column.refuse_gaps(advice)
+            yield column.numbers()
+
+    values = None if declared else frame.numbers(chosen)
+    if values is None:
+        values = from_columns(columns(), (len(frame), len(chosen)), on_disk=frame.on_disk)
+    else:
+        values, gaps = checked(frame, chosen, values, advice)
+    names = frame.names and tuple(frame.names[position] for position in inputs)
+    hosts.agree("their columns' names or types", [len(inputs), names, chosen, sorted(levels)])
+    empty = gaps == len(frame) if advice else hosts.total(gaps) == hosts.total(len(frame))
+    if empty.any():
+        title = frame.title_of(chosen[empty.argmax()])
+        raise ValueError(f"{title} has only gaps: leave it out with exclude=")
     return Table(
         values=values,
         levels=levels,
         chosen=tuple(np.searchsorted(inputs, chosen).tolist()),
-        input_names=frame.names and tuple(frame.names[position] for position in inputs),
+        input_names=names,
         n_inputs=len(inputs),
         fills_gaps=missing == "mean",
-        has_gaps=has_gaps,
+        has_gaps=hosts.any(gaps.any()),
+        hosts=hosts,
     )
+
+
+def checked(
+    frame: AbstractFrame, positions: Sequence[int], values: Values, advice: str | None
+) -> tuple[Values, np.ndarray]:
+    """These columns' numbers, and each one's count of gaps. With `advice`, a gap is an error.
+
+    Rows on disk are then checked as they are read, which saves reading them for this alone.
+    """
+    gaps = np.zeros(len(positions), int)
+
+    def check(block: Any) -> Any:
+        if all_finite(block):
+            return block
+        gaps[:] += entrywise(np.isnan, block).sum(axis=0)
+        wrong = entrywise(np.isinf, block).sum(axis=0) + gaps * bool(advice)
+        if wrong.any():
+            column = frame.column(positions[(wrong > 0).argmax()])
+            if advice and column.gaps.all():
+                raise ValueError(f"{column.title} has only gaps: leave it out with exclude=")
+            if advice:
+                column.refuse_gaps(advice)
+            column.numbers()
+        return block
+
+    if isinstance(values, Shards):
+        with jax.enable_x64(True):
+            if all([_finite(part) for part in values.parts]):  # noqa: C419  (all start at once)
+                return values, gaps
+    elif isinstance(values, Streamed) and advice:
+        return Streamed(values.shape, lambda rows: check(values[rows])), gaps
+    if not (isinstance(values, np.ndarray) and all_finite(values)):
+        for _, block in blocks(values):
+            check(block)
+    return values, gaps
+
+
+@jax.jit
+def _finite(part: jax.Array) -> jax.Array:
+    return jnp.isfinite(part).all()

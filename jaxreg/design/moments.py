@@ -1,7 +1,7 @@
 """Row moments of X and y: all that squared loss needs, and mergeable across chunks and folds."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -18,6 +18,11 @@ class Moments(NamedTuple):
     xx: Array  # (n, n), or only its diagonal where X is wide
     yx: Array  # (targets, n)
     yy: Array  # (targets,)
+
+    @classmethod
+    def empty(cls, n: int, targets: int, *, gram: bool) -> "Moments":
+        shapes = (), n, targets, (n, n) if gram else n, (targets, n), targets
+        return cls(*map(np.zeros, shapes))
 
     @property
     def x_squares(self) -> Array:
@@ -70,11 +75,16 @@ def merge(parts: Sequence[Moments]) -> Moments:
         return parts[0]
     xp = namespace(parts[0].xx)
     weights, x_means, y_means = (xp.stack([part[i] for part in parts]) for i in range(3))
-    *means, xx, yx, yy = moments_of(x_means, y_means, weights, gram=parts[0].xx.ndim == 2)
-    for part in parts:
-        xx += part.xx
-        yx += part.yx
-        yy += part.yy
+    return merged(weights, x_means, y_means, [part[3:] for part in parts])
+
+
+def merged(weights: Array, x_means: Array, y_means: Array, sums: Sequence[Any]) -> Moments:
+    """From the parts' weights and means, and `sums` that add up to their (xx, yx, yy)."""
+    *means, xx, yx, yy = moments_of(x_means, y_means, weights, gram=sums[0][0].ndim == 2)
+    for part in sums:
+        xx += part[0]
+        yx += part[1]
+        yy += part[2]
     return Moments(means[0], means[1], means[2], xx, yx, yy)
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxreg.design import sparse
 from jaxreg.objective.arrays import Array, divide, dot, like, namespace
 from jaxreg.objective.losses import AbstractLoss
 
@@ -36,14 +37,16 @@ def loss_and_gradient(
     eta = dot(thetas.reshape(-1, n), X.T).reshape(lanes, outputs, -1)
     if lanes < len(folds):
         eta = xp.concatenate([eta, xp.zeros((len(folds) - lanes, *eta.shape[1:]), eta.dtype)])
-    losses, slopes = like(X, _slopes(eta, targets, loss, folds, valued))
-    return losses[:lanes], dot(slopes[:lanes].reshape(-1, len(X)), X).reshape(thetas.shape)
+    losses, slopes = like(X, lane_slopes(eta, targets, loss, folds, valued))
+    return losses[:lanes], dot(slopes[:lanes].reshape(-1, X.shape[0]), X).reshape(thetas.shape)
 
 
 @jax.jit
-def _slopes(
+def lane_slopes(
     eta: Array, targets: Targets, loss: AbstractLoss, folds: Array, valued: Array
 ) -> tuple[Array, Array]:
+    """Each lane's J₀, if `valued`, and its gradient in η."""
+
     def lane(eta: Array, weights: Array) -> Array:
         return mean_loss(loss, eta + targets.offset, targets.y, weights)
 
@@ -104,6 +107,8 @@ def lane_bends(
 
 def weighted_gram(X: Array, bends: Array) -> Array:
     """Σ bendᵢ ⊗ xᵢᵀxᵢ as (c, n, c, n), for bends (c, c, rows)."""
+    if sparse.is_sparse(X):
+        return sparse.weighted_gram(X, bends)
     xp = namespace(X, bends)
     if len(bends) == 1:
         half = X * xp.sqrt(xp.maximum(bends[0, 0], 0))[:, None]  # a loss not convex gets none

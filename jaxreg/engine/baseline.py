@@ -52,19 +52,19 @@ def _from_moments(problem: Problem, fold: int) -> tuple[np.ndarray, ...]:
 
 
 def _from_rows(problem: Problem, fold: int) -> tuple[np.ndarray, ...]:
-    m = len(problem.y)
+    m, total = len(problem.y), problem.job.hosts.total
     rows = np.arange(sizes.padded(m, 4)) % m
     y, offset = rowwise.rows_last(problem.y, rows), rowwise.rows_last(problem.offset, rows)
     shares = sizes.pad(problem.shares(fold), rows.shape)
     if problem.intercept and not all(
-        has_optimum(problem.loss, t, shares, problem.outputs) for t in y
+        has_optimum(problem.loss, t, shares, problem.outputs, total) for t in y
     ):
         raise ValueError(
-            f"y is {y[..., shares > 0].min():g} in all the training rows of a fit, so the "
+            "y has one value in all the training rows of a fit, so the "
             f"{problem.loss.name} loss has no optimum there: choose other folds"
         )
     fitted = [
-        fit_bias(problem.loss, *target, shares, problem.intercept, problem.outputs)
+        fit_bias(problem.loss, *target, shares, problem.intercept, problem.outputs, total)
         for target in zip(y, offset, strict=True)
     ]
     bias, loss, slopes, *rest = map(np.array, zip(*fitted, strict=True))
@@ -73,5 +73,5 @@ def _from_rows(problem: Problem, fold: int) -> tuple[np.ndarray, ...]:
             f"the {problem.loss.name} loss is {loss.max()} at the bias-only model: "
             "check y and the offset"
         )
-    gradient = rowwise.sum_rows(problem.X, slopes[..., :m], problem.cells.scaling(fold))
+    gradient = problem.design(fold).sums(slopes[..., :m])
     return bias, loss, gradient, *rest

@@ -64,19 +64,19 @@ def is_tiny(problem: Problem) -> bool:
     """Whether Hessians are so cheap that every lane can have its own at every step."""
     m, size = len(problem.y), problem.outputs * (1 + problem.n)
     few = m <= 2000 and size <= 64 and m * size**2 <= 1e6
-    return few and problem.reg.entrywise and problem.job.on_cpu
+    return few and problem.reg.entrywise and problem.X.in_memory
 
 
 class Driver:
     def __init__(self, passes: Passes) -> None:
         problem, lanes = passes.problem, passes.widths[0]
         self.passes, self.problem = passes, problem
-        k, n, m = problem.outputs, problem.n, len(problem.folds[0])
+        k, n, m = problem.outputs, problem.n, problem.m
         self.form = form_of(problem)
         self.coupled, self.softmax = self.form == "coupled", problem.loss.link == "softmax"
         # Float32 passes take half the time, and float64 certifies whatever they reach.
         self.tiny = is_tiny(problem)
-        self.coarse = m * n * k * lanes > 2e7 and not self.tiny
+        self.coarse = m * n * k * lanes > 2e7 and passes.keeps_copies and not self.tiny
         order = k * n if self.coupled else n
         hessian = m * order**2 + (12 * order**3 if problem.reg.smooth else 0)
         # The passes that one Hessian costs, which is how many it should serve.
@@ -182,7 +182,7 @@ class Driver:
         if not isinstance(metric, Eliminated):
             return Model(metric)
         problem = self.problem
-        return Model(metric, Kinked(metric.gram, problem.reg, self.passes.widths[1], problem.job))
+        return Model(metric, Kinked(metric.gram, problem.reg, self.passes.widths[1], problem))
 
     def _absorb(self, block: Block, state: State, coarse: bool, *, valued: bool) -> State:
         found = self.passes.loss_and_gradient(

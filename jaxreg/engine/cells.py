@@ -6,14 +6,12 @@ cells: nothing is ever subtracted from a total.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import partial, reduce
-from typing import TYPE_CHECKING
+from functools import reduce
+from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
-from jaxreg.design.moments import Moments, centred, merge, moments_of
+from jaxreg.design.moments import Moments, centred, merge, merged
 from jaxreg.design.scaling import Scaling, scaling_of
 from jaxreg.engine import sizes
 from jaxreg.engine.lazy import lazy
@@ -26,19 +24,21 @@ class Cells:
     def __init__(self, problem: Problem) -> None:
         # No reference to the problem itself, so that its memory is freed without a collection.
         self._X, self._weights, self._job = problem.X, problem.weights, problem.job
-        self._y = (problem.y - problem.offset).reshape(len(problem.y), -1)
+        self._y = problem.y - problem.offset if problem.offset.any() else problem.y
+        self._y = self._y.reshape(len(problem.y), -1)
         self._allowed = (problem.reg.lower != 0) | (problem.reg.upper != 0)
         self._standardize, self._intercept = problem.standardize, problem.intercept
-        self.has_gram = problem.loss.quadratic and problem.tall and problem.n <= sizes.MAX_GRAM
+        self.has_gram = _affords_gram(problem)
         row_sets = problem.folds + (problem.held_out if self.has_gram else [])
         self._rows, self._members = _partition(row_sets, self._X.shape)
         self._folds = len(problem.folds)
         self._parts = self._gather(self._rows, self.has_gram)
         self._known: dict[int, tuple[Moments, Scaling]] = {}
-        self.weights = np.array([problem.weights[rows].sum() for rows in problem.folds])
+        weights = [problem.weights[rows].sum() for rows in problem.folds]
+        self.weights = self._job.hosts.total(np.array(weights))
 
     def training(self, fold: int) -> Moments:
-        return merge([self._parts[cell] for cell in self._members[fold]])
+        return self._merge([self._parts[cell] for cell in self._members[fold]], self.has_gram)
 
     def held_out(self, fold: int) -> Moments:
         return self.training(self._folds + fold)
@@ -56,7 +56,7 @@ class Cells:
             moments = self.training(fold)
         else:
             cells = [self._rows[cell] for cell in self._members[fold]]
-            moments = merge(self._gather(cells, gram=True))
+            moments = self._merge(self._gather(cells, gram=True), gram=True)
         if not self._intercept:
             moments = moments.about_origin()
         gain = self.scaling(fold).gain
@@ -64,36 +64,33 @@ class Cells:
         gram *= gain[:, None]
         return gram
 
-    def rows(self, fold: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def rows(self, fold: int, rows: np.ndarray) -> tuple[Any, np.ndarray]:
         """Some of a fold's rows as z and centred y, each times the root of its share of weight."""
-        scaling, shares = self.scaling(fold), self._weights[rows] / self.weights[fold]
-        Z, even = np.empty((len(rows), self._X.shape[1])), not np.ptp(shares)
-
-        def fill(piece: slice) -> None:
-            np.subtract(self._block(rows[piece]), scaling.centre, out=Z[piece])
-            Z[piece] *= scaling.gain * (shares[0] if even else shares[piece, None]) ** 0.5
-
-        pieces = sizes.row_slices(len(rows), 16 * Z.shape[1])
-        list(self._job.each(fill, pieces, parallel=Z.size > 5 * sizes.THREADED))
+        self._job.hosts.refuse("the exact fit of more features than rows", "use λ > 0")
+        shares = self._weights[rows] / self.weights[fold]
         y_mean = self.diagonal(fold).y_mean * self._intercept
-        return Z, centred(self._y[rows], shares, y_mean)
+        return self._X.root(rows, shares, self.scaling(fold)), centred(
+            self._y[rows], shares, y_mean
+        )
 
     def triangle(self, fold: int) -> tuple[np.ndarray, np.ndarray]:
         """The same for all of a fold's rows, reduced by QR to at most n + targets of them."""
         scaling, n = self.scaling(fold), self._X.shape[1]
         centre = np.concatenate([scaling.centre, self.diagonal(fold).y_mean * self._intercept])
-        stack = []
+        stack = [np.zeros((0, len(centre)))]
         for cell in self._members[fold]:
             part = self._parts[cell]
             shift = np.concatenate([part.x_mean, part.y_mean]) - centre
             stack += [self._triangles[cell], part.weight**0.5 * shift[None]]
         factor = _stacked(*stack) / self.weights[fold] ** 0.5
+        if self._job.hosts.many:
+            factor = _stacked(*self._job.hosts.stack(sizes.pad(factor, (len(centre),) * 2)))
         return factor[:, :n] * scaling.gain, factor[:, n:]
 
     def _light(self, fold: int) -> tuple[Moments, Scaling]:
         if fold not in self._known:
             parts = [self._parts[cell] for cell in self._members[fold]]
-            moments = merge([part._replace(xx=part.x_squares) for part in parts])
+            moments = self._merge([part._replace(xx=part.x_squares) for part in parts], False)
             self._known[fold] = (
                 moments,
                 scaling_of(
@@ -108,81 +105,66 @@ class Cells:
             part = self._parts[cell]
             mean = np.concatenate([part.x_mean, part.y_mean])
             blocks = (
-                centred(np.hstack([self._block(rows), self._y[rows]]), self._weights[rows], mean)
-                for rows in self._chunks(self._rows[cell], tall=True)
+                centred(np.hstack([self._X.rows(rows), self._y[rows]]), self._weights[rows], mean)
+                for rows in sizes.tall_chunks(self._rows[cell], len(mean))
             )
             return reduce(_stacked, blocks, np.zeros((0, len(mean))))
 
-        return list(self._job.each(factor, range(len(self._rows)), parallel=self._large))
-
-    @property
-    def _large(self) -> bool:
-        return np.prod(self._X.shape) > sizes.THREADED
-
-    def _block(self, rows: np.ndarray) -> np.ndarray:
-        """A float64 copy of these rows."""
-        self._job.advance()
-        return np.asarray(self._X[rows], np.float64)
-
-    def _chunks(self, rows: np.ndarray, *, tall: bool) -> Iterator[np.ndarray]:
-        n = self._X.shape[1]
-        # With fewer rows than this, adding up the n × n results would cost more than making them.
-        most = max(sizes.CHUNK // (n + self._y.shape[1]), 2 * n * tall)
-        return (rows[piece] for piece in sizes.slices(len(rows), most))
+        large = self._X.entries > sizes.THREADED
+        return list(self._job.each(factor, range(len(self._rows)), parallel=large))
 
     def _gather(self, cells: list[np.ndarray], gram: bool) -> list[Moments]:
-        def summarise(task: tuple[int, np.ndarray]) -> Moments:
-            chunk = self._block(task[1]), self._y[task[1]], self._weights[task[1]]
-            with np.errstate(over="ignore", invalid="ignore"):
-                return (
-                    moments_of(*chunk, gram=gram) if self._job.on_cpu else _on_device(chunk, gram)
-                )
-
-        tasks = [
-            (c, rows) for c, cell in enumerate(cells) for rows in self._chunks(cell, tall=gram)
-        ]
-        parts: dict[int, Moments] = {}
-        results = self._job.each(summarise, tasks, parallel=self._large)
-        for (cell, _), part in zip(tasks, results, strict=True):
+        parts = self._X.moments(cells, self._y, self._weights, gram=gram)
+        for part in parts:
             _refuse_overflow(part)
-            parts[cell] = merge([parts[cell], part]) if cell in parts else part
-        return list(parts.values())
+        return parts
+
+    def _merge(self, parts: list[Moments], gram: bool) -> Moments:
+        """With the other processes' parts."""
+        hosts = self._job.hosts
+        own = merge(parts or [Moments.empty(self._X.shape[1], self._y.shape[1], gram=gram)])
+        if not hosts.many:
+            return own
+        weights, x_means, y_means = map(hosts.stack, own[:3])
+        return merged(weights, x_means, y_means, [[*map(hosts.total, own[3:])]])
+
+
+def _affords_gram(problem: Problem) -> bool:
+    """Whether the one pass gathers the Gram matrices, which serve squared loss from then on."""
+    X, reg = problem.X, problem.reg
+    # A working set needs less, unless checking it means reading a file again.
+    avoidable = X.sparse or (X.in_memory and reg.selects and reg.sparse)
+    most = sizes.EXACT_ORDER if avoidable else sizes.MAX_GRAM
+    return problem.loss.quadratic and problem.tall and problem.n <= most
 
 
 def _partition(
     row_sets: list[np.ndarray], shape: tuple[int, int]
 ) -> tuple[list[np.ndarray], list[list[int]]]:
     """The cells, and which of them make up each set. Sets that share little are their own cells."""
-    labels, count = np.zeros(shape[0], np.intp), 1
+    labels, count = np.zeros(shape[0], np.min_scalar_type(4 * len(row_sets) + 4)), 1
     for rows in row_sets:
-        repeats = np.bincount(rows, minlength=shape[0])
-        if repeats.max() > 1 or count > len(row_sets) + 1 or shape[0] * shape[1] < 20_000:
+        repeated = (rows[1:] == rows[:-1]).any()
+        if repeated or count > len(row_sets) + 1 or shape[0] * shape[1] < 20_000:
             used = [i for i, rows in enumerate(row_sets) if len(rows)]
             members = [[used.index(i)] if i in used else [] for i in range(len(row_sets))]
             return [row_sets[i] for i in used], members
-        labels = 2 * labels + repeats
+        member = np.zeros(shape[0], bool)
+        member[rows] = True
+        labels = 2 * labels + member
         present = np.bincount(labels) > 0
         present[0] = True  # label 0 stays with the rows that are in no set
-        labels, count = (present.cumsum() - 1)[labels], int(present.sum())
-    cells = [np.flatnonzero(labels == label) for label in range(1, count)]
-    return cells, [np.flatnonzero(np.bincount(labels[rows])[1:]).tolist() for rows in row_sets]
+        labels, count = (present.cumsum() - 1).astype(labels.dtype).take(labels), int(present.sum())
+    cells = [sizes.row_numbers(labels == label) for label in range(1, count)]
+    firsts = np.array([cell[0] for cell in cells], row_sets[0].dtype)
+    inside = (
+        np.searchsorted(rows, firsts, "right") > np.searchsorted(rows, firsts) for rows in row_sets
+    )
+    return cells, [np.flatnonzero(found).tolist() for found in inside]
 
 
 def _stacked(*blocks: np.ndarray) -> np.ndarray:
     return np.asarray(np.linalg.qr(np.vstack(blocks), mode="r"))
-
-
-_compiled_moments = jax.jit(moments_of, static_argnames="gram")
-
-
-def _on_device(chunk: tuple[np.ndarray, ...], gram: bool) -> Moments:
-    size = sizes.padded(len(chunk[0]), steps=4)
-    X, y, weights = map(partial(_pad_rows, size), chunk)
-    return jax.device_get(_compiled_moments(X, y, weights, gram=gram))
-
-
-def _pad_rows(size: int, array: np.ndarray) -> np.ndarray:
-    return sizes.pad(array, (size, *array.shape[1:]))
 
 
 def _refuse_overflow(moments: Moments) -> None:

@@ -44,12 +44,7 @@ class Projection:
     def __init__(self, problem: Problem, fold: int, directions: np.ndarray, reg: Regulariser):
         scaling = problem.cells.scaling(fold)
         self.matrix, self.centre = directions * scaling.gain, scaling.centre
-        X = np.vstack(
-            [
-                (problem.X[piece] - self.centre) @ self.matrix.T
-                for piece in sizes.row_slices(*problem.X.shape)
-            ]
-        )
+        X = problem.X.projected(self.matrix, self.centre)
         self.problem = problem.only_fold(fold, X=X, reg=reg, standardize=False)
 
     def back(self, path: Path) -> Path:
@@ -78,7 +73,7 @@ def whitened(design: Decomposition, problem: Problem, ridge: float) -> Projectio
     kept = spectrum.values > spectrum.noise
     directions = spectrum.combine(np.eye(len(kept))[kept])
     # Padding to the number of rows keeps the shape, and so the compiled code, from the data.
-    count = min(problem.n, len(problem.folds[0]))
+    count = min(problem.n, problem.m)
     factors = sizes.pad(spectrum.penalised[kept], (max(count, kept.sum()),), 1)
     reg = regulariser(PENALTIES["l2"], len(factors), factors, None)
     return Projection(problem, design.fold, sizes.pad(directions, (len(factors), problem.n)), reg)

@@ -27,7 +27,8 @@ class Curvature:
             weighted_gram(Z, bends[..., chunk] * self.shares[chunk])
             for chunk, Z in self._chunks(columns)
         )
-        return np.reshape(sum(parts), (k * size, k * size))
+        total = sum(parts, np.zeros((k, size, k, size)))
+        return self.problem.job.hosts.total(total).reshape(k * size, -1)
 
     def whitened(
         self, bends: np.ndarray, lam: float, coefs: np.ndarray | None
@@ -59,10 +60,12 @@ class Curvature:
 
     def _chunks(self, columns: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         centre, gain = self.scaling.centre[columns], self.scaling.gain[columns]
-        for chunk in sizes.row_slices(len(self.rows), 4 * self.problem.n * self.problem.outputs**2):
-            block = self.problem.X[self.rows[chunk]]
+        X, whole = self.problem.X, len(columns) == self.problem.n
+        if X.sparse:
+            X, whole = X.columns(columns), True
+        for chunk in sizes.row_slices(len(self.rows), 4 * X.shape[1] * self.problem.outputs**2):
+            block = X.rows(self.rows[chunk])
             Z = np.ones((len(block), 1 + len(columns)))
-            whole = len(columns) == self.problem.n
             np.subtract(block if whole else block.take(columns, axis=1), centre, out=Z[:, 1:])
             Z[:, 1:] *= gain
             yield chunk, Z

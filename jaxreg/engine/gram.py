@@ -10,7 +10,7 @@ from jaxreg.engine.baseline import baseline
 from jaxreg.engine.kinked import Kinked
 from jaxreg.engine.problem import Path, Problem, Warm, join
 from jaxreg.objective.arrays import divide, lift
-from jaxreg.objective.regularisers import Entrywise, Regulariser
+from jaxreg.objective.regularisers import Regulariser
 from jaxreg.solvers import homotopy
 from jaxreg.solvers.certificate import Goal, Point, status_of, violation
 from jaxreg.solvers.linear import times
@@ -36,7 +36,7 @@ class GramPath:
         scaling, base = problem.cells.scaling(fold), baseline(problem, fold)
         gram, per_lam = problem.cells.gram(fold), 0.5 / problem.cells.weights[fold]
         reg = problem.reg.at(1.0, scaling.scale, scaling.alive)
-        solver = Kinked(gram, reg, WIDTH // 2 if warm else WIDTH, problem.job)
+        solver = Kinked(gram, reg, WIDTH // 2 if warm else WIDTH, problem)
         straight = solver.exact and _is_lasso(reg, scaling.alive)
 
         def fit_target(target: int) -> Path:
@@ -115,7 +115,7 @@ class _Descent:
 def _is_lasso(reg: Regulariser, alive: np.ndarray) -> bool:
     """L1 and nothing else, so that the path is straight between kinks."""
     bounded = (np.isfinite([reg.lower, reg.upper]) & alive).any() or reg.clip(0.0).any()
-    return isinstance(reg, Entrywise) and not reg.square and not bounded
+    return reg.lasso and not bounded
 
 
 def _lookahead(theta: np.ndarray) -> int:

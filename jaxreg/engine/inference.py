@@ -33,7 +33,7 @@ def _by_spectrum(
 
     chosen = path.at((best[None], np.arange(len(best))))
     residuals = rowwise.predictors(problem, rows, chosen) - rowwise.rows_last(problem.y, rows)
-    squares = residuals[0, :, 0] ** 2 @ problem.weights[rows]
+    squares = problem.job.hosts.total(residuals[0, :, 0] ** 2 @ problem.weights[rows])
     dispersion = _dispersion(squares, design.weight, freedom[best] + problem.intercept)
     errors = (variances * dispersion[:, None] / design.weight) ** 0.5
     return np.tile(freedom[:, None], problem.targets), errors[:, None]
@@ -63,7 +63,9 @@ def _by_hessian(
             if loss.dispersion is None:  # no likelihood, so the rows' own scatter: a sandwich
                 hessian = curvature.gram(slopes[:, None] * slopes, columns)
             elif loss.dispersion == "estimated":
-                squares = slopes[0] ** 2 / bend[0, 0] @ problem.weights[rows]
+                squares = problem.job.hosts.total(
+                    slopes[0] ** 2 / bend[0, 0] @ problem.weights[rows]
+                )
                 hessian = hessian * _dispersion(squares, curvature.weight, used)
             to_user = np.diag(np.append(1, scaling.gain[columns]))
             to_user[0, 1:] = -(scaling.centre * scaling.gain)[columns]

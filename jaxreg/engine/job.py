@@ -16,6 +16,8 @@ import jax
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from jaxreg.data.hosts import ALONE, Hosts
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -23,7 +25,10 @@ QUIET_SECONDS = 0.5  # before a progress bar appears by itself
 
 
 class Job:
-    def __init__(self, device: Any = None, progress: bool | None = False) -> None:
+    def __init__(
+        self, device: Any = None, progress: bool | None = False, hosts: Hosts = ALONE
+    ) -> None:
+        self.hosts = hosts
         self.device = _find_device(device)
         # On a CPU the linear algebra runs on NumPy; an accelerator gets it compiled.
         self.on_cpu = self.device.platform == "cpu"
@@ -43,7 +48,7 @@ class Job:
     @contextmanager
     def running(self) -> Iterator[None]:
         try:
-            with self._scope():
+            with self._scope(), self.hosts.together():
                 yield
         finally:
             self._stop.set()
@@ -82,7 +87,8 @@ class Job:
         self, work: Callable[[Item], Result], items: Sequence[Item], parallel: bool
     ) -> Generator[Result]:
         threads = min(self.cores, len(items))
-        if not parallel or threads < 2 or getattr(self._local, "busy", False):
+        # Processes must add up their sums in one order, so there BLAS has the threads.
+        if not parallel or threads < 2 or self.hosts.many or getattr(self._local, "busy", False):
             yield from map(work, items)
             return
 

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from jaxreg.engine import sizes
-from jaxreg.engine.job import Job
 from jaxreg.engine.lazy import lazy
+from jaxreg.engine.problem import Problem
 from jaxreg.objective.regularisers import Entrywise, Regulariser
 from jaxreg.solvers import active_set
 from jaxreg.solvers.certificate import Goal, Point
@@ -20,10 +20,10 @@ from jaxreg.solvers.supports import Supports
 class Kinked:
     """The Gram matrix is over the n features of `reg`, or over all their outputs."""
 
-    def __init__(self, gram: np.ndarray, reg: Regulariser, width: int, job: Job) -> None:
-        self.gram, self.reg, self.width, self.job = gram, reg, width, job
+    def __init__(self, gram: np.ndarray, reg: Regulariser, width: int, problem: Problem) -> None:
+        self.gram, self.reg, self.width, self.job = gram, reg, width, problem.job
         # On a CPU the active-set method is fastest, and NumPy runs it without compiling.
-        self.exact, self._supports = job.on_cpu and reg.entrywise, Supports(gram)
+        self.exact, self._supports = reg.entrywise and not problem.batched, Supports(gram)
 
     def __call__(
         self, reg: Regulariser, theta: np.ndarray, gradient: np.ndarray, goal: Goal

@@ -42,7 +42,7 @@ def path(design: Decomposition, lams: np.ndarray) -> Path | None:
         return None
 
     to_user, status = directions * scaling.gain, np.full(optimality.shape, CONVERGED)
-    if len(problem.held_out[design.fold]):
+    if problem.job.hosts.any(len(problem.held_out[design.fold])):
         held_out = _held_out_loss(design, gains, pulls, to_user)
         return Path(np.zeros(0), np.zeros(0), optimality, status, train, held_out)
     coefs = np.empty((len(lams), problem.targets, 1, problem.n))

@@ -69,9 +69,12 @@ class _Table:
         self.optimality = np.zeros((count, len(lams)))
         self.status = np.full((count, len(lams)), MAX_STEPS)
 
-        self.widths, self.anchors = _widths(problem, count), np.zeros(0, int)
+        hosts, self.anchors = problem.job.hosts, np.zeros(0, int)
+        copies = not hosts.any(not problem.X.affords_copies)
+        most = max(int(hosts.stack(problem.X.most_lanes(problem.outputs)).min()) // count, 1)
+        self.widths = [min(width, most) for width in _widths(problem, count, copies)]
         lanes = count * self.widths[0], count * self.widths[1]
-        self.driver = Driver(Passes(problem, folds, lanes))
+        self.driver = Driver(Passes(problem, folds, lanes, keeps_copies=copies))
 
     def solve(self, warm: Warm | None) -> None:
         if self.lams[-1] > 0:  # only its own Hessian can tell whether λ = 0 has an optimum
@@ -204,7 +207,7 @@ class _Table:
         self.points[where], self.optimality[where], self.status[where] = ends
 
 
-def _widths(problem: Problem, folds: int) -> tuple[int, int]:
+def _widths(problem: Problem, folds: int, copies: bool) -> tuple[int, int]:
     """How many values of λ go together: among the anchors, and among the rest."""
     if form_of(problem) == "each":  # its inverses suit one strength
         return 2, 3
@@ -212,10 +215,11 @@ def _widths(problem: Problem, folds: int) -> tuple[int, int]:
         return 13, 38
     if folds == 1:
         return 10, 10
-    small = len(problem.folds[0]) * problem.n * problem.outputs < 50_000
+    small = problem.m * problem.n * problem.outputs < 50_000
     if not problem.reg.entrywise:
         return (13, 13) if small else (4, 4)
-    return (9, 38) if small or not problem.job.on_cpu else (4, 8)
+    # More lanes make fewer passes, which matters most where X must be read again for each.
+    return (9, 38) if small or problem.batched or not copies else (4, 8)
 
 
 def _anchors(lams: np.ndarray) -> np.ndarray:

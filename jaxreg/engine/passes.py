@@ -10,6 +10,7 @@ from jaxreg.design import rows as sums
 from jaxreg.design.rows import Targets
 from jaxreg.engine import rowwise, sizes
 from jaxreg.engine.lazy import lazy
+from jaxreg.engine.matrix import Piece
 from jaxreg.engine.problem import Problem
 from jaxreg.objective.losses import AbstractLoss
 from jaxreg.solvers.linear import times
@@ -23,18 +24,22 @@ _compiled_hessian = jax.jit(sums.hessian, static_argnames="form")
 class Passes:
     """One copy of X, centred and scaled once, serves all of `folds`.
 
+    Where there is no room to keep it, each pass makes it anew, a piece at a time.
     A lane names its fold by position among those. The fold's own centre and scale go on θ.
     Lanes are padded to one of two `widths`, so that little is compiled.
     """
 
-    def __init__(self, problem: Problem, folds: range, widths: tuple[int, int]) -> None:
+    def __init__(
+        self, problem: Problem, folds: range, widths: tuple[int, int], *, keeps_copies: bool
+    ) -> None:
+        self.keeps_copies = keeps_copies
         self.problem, self.folds, self.widths = problem, folds, widths
         scalings = [problem.cells.scaling(fold) for fold in folds]
         centres = np.array([scaling.centre for scaling in scalings])
         spreads = np.array([scaling.spread * scaling.scale for scaling in scalings])
         # The centre of the fold that varies least is near every fold's, in that fold's own units.
         calmest = np.where(spreads > 0, spreads, np.inf).argmin(axis=0)
-        self._centre = centres[calmest, np.arange(problem.n)]
+        self._centre = problem.X.origin_near(centres[calmest, np.arange(problem.n)])
         self._scale = np.where(spreads.any(axis=0), spreads.max(axis=0), 1)
         gains = np.array([scaling.gain for scaling in scalings])
         # A fold's [1 z] is the copy's [1 x]·gains, less shifts.
@@ -45,12 +50,12 @@ class Passes:
         self, positions: np.ndarray, thetas: np.ndarray, *, coarse: bool, valued: bool
     ) -> tuple[np.ndarray | None, np.ndarray]:
         """In float32 if `coarse`, and with J₀ only if `valued`."""
-        on_cpu, count = self.problem.job.on_cpu, len(thetas)
+        compiled, count = self.problem.X.compiled, len(thetas)
         width = self.widths[count > self.widths[0]]
         shared, folds = self._shared(positions, thetas, coarse), sizes.pad(positions, (width,))
-        if not on_cpu:
+        if compiled:
             shared = sizes.pad(shared, (width, *shared.shape[1:]))
-        work = sums.loss_and_gradient if on_cpu else _compiled_gradient
+        work = _compiled_gradient if compiled else sums.loss_and_gradient
         losses, gradients = self._sum(
             lambda chunk: work(*chunk, self.problem.loss, folds, shared, valued=valued), coarse
         )
@@ -67,7 +72,7 @@ class Passes:
         form: str,
     ) -> np.ndarray:
         shared = self._shared(position, theta, coarse)
-        work = sums.hessian if self.problem.job.on_cpu else _compiled_hessian
+        work = _compiled_hessian if self.problem.X.compiled else sums.hessian
         [total] = self._sum(
             lambda chunk: [work(*chunk, loss, int(position), shared, caution, form=form)],
             coarse,
@@ -114,41 +119,44 @@ class Passes:
         return gradients * self._gains[positions] - gradients[..., :1] * self._shifts[positions]
 
     def _sum(self, work: Callable[[Chunk], Any], coarse: bool) -> list[np.ndarray]:
-        job, totals = self.problem.job, list[np.ndarray]()
-        job.advance()
-        for parts in job.each(work, self._coarse if coarse else self._exact, parallel=job.on_cpu):
+        X, job, totals = self.problem.X, self.problem.job, list[np.ndarray]()
+        if self.keeps_copies:
+            results = X.each(work, self._coarse if coarse else self._exact)
+        else:
+            results = X.each(lambda piece: work(self._chunk(piece)), self._pieces)
+        for parts in results:
+            job.advance()
             totals = totals or [np.zeros(part.shape) for part in parts]
             for total, part in zip(totals, parts, strict=True):
                 total += np.asarray(part)
-        return totals
+        return [job.hosts.total(total) for total in totals]
+
+    def _chunk(self, piece: Piece) -> Chunk:
+        problem, rows = self.problem, np.resize(piece.rows, piece.length)
+        y, offset = (rowwise.rows_last(part, rows)[0] for part in (problem.y, problem.offset))
+        shares = [problem.shares(fold, piece.rows) for fold in self.folds]
+        return _beside(piece.make(), Targets(y, offset, sizes.pad(np.array(shares), rows.shape)))
+
+    @lazy
+    def _pieces(self) -> list[Piece]:
+        used = np.zeros(len(self.problem.y), bool)
+        for fold in self.folds:
+            used[self.problem.folds[fold]] = True
+        used[0] |= not used.any()  # a process with no such rows still takes part
+        return self.problem.X.pieces(sizes.row_numbers(used), self._centre, self._scale)
 
     @lazy
     def _exact(self) -> list[Chunk]:
-        problem, job = self.problem, self.problem.job
-        shares = np.array([problem.shares(fold) for fold in self.folds])
-        used = np.flatnonzero(shares.any(axis=0))
-        # The length follows the rows alone, so that a growing working set compiles nothing.
-        count = -(-len(used) // (5120 if job.on_cpu else 2**18))
-        count += count % 2 * (job.on_cpu and len(used) > 2000)  # so two threads finish together
-        pieces = sizes.slices(len(used), -(-len(used) // count))
-        length = sizes.padded(pieces[0].stop, steps=4 if len(pieces) == 1 else 64)
-
-        def chunk(piece: slice) -> Chunk:
-            rows, count = np.resize(used[piece], length), piece.stop - piece.start
-            X = np.empty((length, 1 + problem.n))
-            X[:, 0] = 1
-            np.subtract(problem.X[rows], self._centre, out=X[:, 1:])
-            X[:, 1:] /= self._scale
-            y, offset = (rowwise.rows_last(part, rows)[0] for part in (problem.y, problem.offset))
-            targets = Targets(y, offset, sizes.pad(shares[:, rows[:count]], (length,)))
-            return X if job.on_cpu else jax.device_put(X), jax.device_put(targets)
-
-        return list(job.each(chunk, pieces))
+        return list(self.problem.X.each(self._chunk, self._pieces))
 
     @lazy
     def _coarse(self) -> list[Chunk]:
         def shorten(chunk: Chunk) -> Chunk:
             targets = Targets(*(np.asarray(part, np.float32) for part in chunk[1]))
-            return chunk[0].astype(np.float32), jax.device_put(targets)
+            return _beside(chunk[0].astype(np.float32), targets)
 
-        return list(self.problem.job.each(shorten, self._exact))
+        return list(self.problem.X.each(shorten, self._exact))
+
+
+def _beside(X: Any, targets: Targets) -> Chunk:
+    return X, jax.device_put(targets, X.device if isinstance(X, jax.Array) else None)

@@ -5,18 +5,22 @@ from dataclasses import replace
 
 import numpy as np
 
+from jaxreg.data.checks import physical_memory, refuse_beyond_memory
 from jaxreg.engine import rowwise, sizes
 from jaxreg.engine.baseline import baseline
 from jaxreg.engine.composite import PerTarget, Whitened, as_ridge
 from jaxreg.engine.gram import GramPath
 from jaxreg.engine.lazy import lazy
+from jaxreg.engine.matrix_free import MatrixFreePath
 from jaxreg.engine.newton import NewtonPath
 from jaxreg.engine.problem import Method, Path, Problem, join
 from jaxreg.engine.ridge import Ridge
+from jaxreg.engine.twins import share_equally
 from jaxreg.engine.working_set import WorkingSetPath
 from jaxreg.objective.penalties import PENALTIES, regulariser
 from jaxreg.solvers.certificate import NO_OPTIMUM
 
+SPARSE_ORDER = 1000  # of sparse X, beyond which products are faster than Hessians
 LONGEST_FALL = 0.5  # of λ from one fit to the next, for a penalty that selects features
 
 
@@ -38,7 +42,8 @@ class Plan:
         return self.problem.loss.quadratic and self.problem.reg.ridge and self.problem.outputs == 1
 
     def fit(self, lams: np.ndarray, *, losses_suffice: bool = False) -> Iterator[Path]:
-        if self.is_ridge:
+        _refuse_beyond_memory(self.problem, len(lams))
+        if self.is_ridge and not self._matrix_free:
             return self.ridge.fit(lams, losses_suffice=losses_suffice)
         positive, parts = lams[lams > 0], []
         if len(positive):
@@ -49,7 +54,13 @@ class Plan:
 
     def extent(self) -> tuple[float, float]:
         """The range of curvature that an L2 penalty competes with, in the units of λ."""
-        largest, least = self.ridge.final.extent()
+        problem = self.problem
+        if min(problem.m, problem.n) > sizes.EXACT_ORDER or (
+            problem.job.hosts.many and not problem.tall
+        ):
+            largest, least = _extent_by_diagonal(problem)
+        else:
+            largest, least = self.ridge.final.extent()
         curvature = np.maximum(baseline(self.problem, 0).curvature, 1e-300)
         return largest * curvature.max(), least * curvature.min()
 
@@ -78,6 +89,8 @@ class Plan:
         wanted = slice(None) if len(steps) == len(lams) else np.isin(steps, lams)
         for fold, path in enumerate(self._method(steps).fit(steps)):
             path = path.at(wanted)
+            if self.problem.reg.lasso:
+                path = share_equally(self.problem, fold, path)
             if self._null_paths:  # if the free features alone have no optimum, nothing has
                 path.status[:, self._null_paths[fold].status[0] == NO_OPTIMUM] = NO_OPTIMUM
             yield path
@@ -97,17 +110,40 @@ class Plan:
         selective = lams[-1] > 0 and reg.selects and np.isfinite(self.tops).all()
         on_gram = problem.loss.quadratic and not reg.smooth
         # A Gram matrix is formed once, but Newton's method forms many.
-        many = not problem.tall or problem.n > (2000 if on_gram else 400)
-        screened = selective and many and problem.n > 100
-        if on_gram and not screened:
+        few = problem.cells.has_gram if on_gram else problem.n <= (2000 if problem.batched else 400)
+        screened = selective and not (problem.tall and few) and problem.n > 100
+        matrix_free = self._matrix_free and lams[-1] > 0
+        if on_gram and not screened and not matrix_free:
             return GramPath(problem)
         if problem.targets > 1:
             return PerTarget(problem, Plan)
+        if matrix_free:
+            return MatrixFreePath(problem)
         if screened:
             return WorkingSetPath(problem)
         if reg.ridge and (not problem.tall or self._ill_conditioned(lams[-1])):
             return Whitened(problem, NewtonPath)
         return NewtonPath(problem)
+
+    @lazy
+    def _matrix_free(self) -> bool:
+        """Whether the matrices that the other methods need cannot be formed, or cost too much."""
+        problem, reg, X = self.problem, self.problem.reg, self.problem.X
+        order = min(problem.m, problem.n)
+        if not reg.selects or problem.cells.has_gram:
+            return False
+        if reg.sparse:  # a working set stays far below the order, unless X is sparse too
+            return X.sparse and order > SPARSE_ORDER
+        if not reg.ridge:
+            return problem.n > (SPARSE_ORDER if X.sparse else sizes.MAX_GRAM)
+        if problem.tall:
+            return order > (SPARSE_ORDER if X.sparse else sizes.MAX_GRAM)
+        if X.sparse and problem.m * problem.n > sizes.CHUNK:  # only its kernel may be dense
+            by_kernel = self.is_ridge and order <= sizes.EXACT_ORDER and reg.factors.all()
+            return problem.job.hosts.many or not by_kernel
+        # The kernel needs all the rows at once.
+        fits = 8 * problem.m * problem.n * problem.job.cores < physical_memory() / 2
+        return problem.job.hosts.many or order > sizes.MAX_GRAM or not fits
 
     def _ill_conditioned(self, lam: float) -> bool:
         """Whether the Hessian in the user's features may be too nearly singular at this λ."""
@@ -130,12 +166,10 @@ class Plan:
             return []
         columns = np.flatnonzero(free) if free.any() else np.zeros(1, int)
         bounds = (reg.lower[free], reg.upper[free]) if free.any() else (0, 0)
-        held = np.concatenate(
-            [problem.X[piece] @ rest for piece in sizes.row_slices(*problem.X.shape)]
-        )
+        held = problem.X.times(rest[None], None)[0] if rest.any() else np.zeros(len(problem.y))
         part = replace(
             problem,
-            X=problem.X[:, columns],
+            X=problem.X.columns(columns),
             offset=problem.offset + held[:, None, None],
             reg=regulariser(PENALTIES["l2"], len(columns), None, bounds),
         )
@@ -146,6 +180,26 @@ class Plan:
             coefs[..., columns] += path.coefs
             paths.append(path._replace(coefs=coefs))
         return paths
+
+
+def _extent_by_diagonal(problem: Problem) -> tuple[float, float]:
+    """Stand-ins for the extreme eigenvalues, where finding those would outlast the sweep."""
+    scaling, factors = problem.cells.scaling(0), problem.reg.factors
+    penalised = scaling.alive & (factors > 0)
+    if not penalised.any():
+        return 1.0, 1.0
+    diagonal = problem.cells.weights[0] * scaling.spread[penalised] ** 2 / factors[penalised]
+    return max(diagonal.sum() / 100, diagonal.max()), np.quantile(diagonal, 0.1)
+
+
+def _refuse_beyond_memory(problem: Problem, count: int) -> None:
+    """The result, a copy of it, and the paths that are under way."""
+    paths = 2 + min(len(problem.folds), problem.job.cores)
+    size = count * problem.targets * problem.outputs * problem.n
+    refuse_beyond_memory(
+        8 * paths * size,
+        f"a path has {size:,} coefficients. Use fewer values of λ: with {count:,} it",
+    )
 
 
 def _with_stepping_stones(lams: np.ndarray, top: float) -> np.ndarray:

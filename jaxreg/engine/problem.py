@@ -7,17 +7,22 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from jaxreg.engine.cells import Cells
+from jaxreg.engine.design import Design
 from jaxreg.engine.job import Job
 from jaxreg.engine.lazy import lazy
+from jaxreg.engine.matrix import Matrix
 from jaxreg.objective.losses import AbstractLoss
 from jaxreg.objective.regularisers import Regulariser
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Problem:
-    """One model to fit on several sets of rows, called folds. The first is the final fit's."""
+    """One model to fit on several sets of rows, called folds. The first is the final fit's.
 
-    X: Any  # (m, n)
+    Rows are this process's own, in rising order.
+    """
+
+    X: Matrix  # (m, n)
     y: np.ndarray  # (m, targets, columns): a target has several columns if a penalty joins them
     offset: np.ndarray  # like y
     weights: np.ndarray
@@ -40,12 +45,25 @@ class Problem:
         return self.y.shape[1]
 
     @lazy
+    def m(self) -> int:
+        """The final fit's rows, over all processes."""
+        return int(self.job.hosts.total(len(self.folds[0])))
+
+    @property
     def tall(self) -> bool:
-        return self.n <= max(len(self.folds[0]), 32)
+        return self.n <= max(self.m, 32)
+
+    @property
+    def batched(self) -> bool:
+        """Whether an accelerator takes the solvers' steps, for many lanes at once."""
+        return self.X.compiled and not self.job.on_cpu
 
     @lazy
     def cells(self) -> Cells:
         return Cells(self)
+
+    def design(self, fold: int) -> Design:
+        return Design(self.X, self.cells.scaling(fold))
 
     def only_fold(self, fold: int, **changes: Any) -> "Problem":
         return replace(self, folds=[self.folds[fold]], held_out=[np.zeros(0, int)], **changes)
@@ -53,10 +71,15 @@ class Problem:
     def only_target(self, target: int) -> "Problem":
         return replace(self, y=self.y[:, [target]], offset=self.offset[:, [target]])
 
-    def shares(self, fold: int) -> np.ndarray:
-        """Every row's weight in a fold, summing to 1."""
-        counts = np.bincount(self.folds[fold], minlength=len(self.weights)) * self.weights
-        return counts / counts.sum()
+    def shares(self, fold: int, rows: np.ndarray | None = None) -> np.ndarray:
+        """The share of a fold's weight that each row has, or each of these rising `rows`."""
+        own = self.folds[fold]
+        if rows is None:
+            return np.bincount(own, minlength=len(self.y)) * self.weights / self.cells.weights[fold]
+        ends = np.array([rows[0], rows[-1] + 1], own.dtype)
+        own = own[slice(*np.searchsorted(own, ends))]
+        counts = np.bincount(own - ends[0], minlength=ends[1] - ends[0])[rows - ends[0]]
+        return counts * self.weights[rows] / self.cells.weights[fold]
 
 
 class Path(NamedTuple):
@@ -71,7 +94,7 @@ class Path(NamedTuple):
     held_out_loss: Any = None
 
     def at(self, index: Any) -> "Path":
-        return Path(*(field[index] for field in self[:4]))
+        return Path(*(field if field is None else field[index] for field in self))  # type: ignore[arg-type]
 
 
 class Warm(NamedTuple):

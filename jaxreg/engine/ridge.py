@@ -5,10 +5,13 @@
 3. One QR decomposition per λ, for features whose scales are too far apart even for that.
 """
 
+import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
+from jaxreg.data.checks import refuse_beyond_memory
 from jaxreg.design.compensated import exact_gradient, total
 from jaxreg.engine import many_targets, sizes
 from jaxreg.engine.baseline import baseline
@@ -46,8 +49,10 @@ class Decomposition:
     """One fold's design, decomposed no further than the values of λ demand."""
 
     def __init__(self, problem: Problem, fold: int) -> None:
-        order = min(problem.n, len(problem.folds[fold]))
-        sizes.refuse_beyond(order, "this L2 fit", "use an L1 penalty, or fewer features")
+        order = min(problem.n, problem.m)
+        sizes.refuse_beyond(
+            order, "an exact decomposition", "use λ > 0, and neither components nor inference"
+        )
         self.problem, self.fold = problem, fold
         self.scaling, self.weight = problem.cells.scaling(fold), problem.cells.weights[fold]
         self.factors = np.where(self.scaling.alive, problem.reg.factors, 1)
@@ -83,7 +88,7 @@ class Decomposition:
         if spectrum is self.quick and not self.problem.tall:
             return spectrum.basis[0][:, chunk].T * spectrum.values, self._root[1][chunk]
         Z, y = self.problem.cells.rows(self.fold, self.problem.folds[self.fold][chunk])
-        return Z @ spectrum.basis[0].T, y
+        return (spectrum.basis[0] @ Z.T).T, y
 
     def path(self, lams: np.ndarray) -> Path:
         ridges, (targets, n) = lams / self.weight, self.yx.shape
@@ -153,12 +158,16 @@ class Decomposition:
         """One step from a compensated gradient makes the digits independent of the rows' order."""
         problem, rows, scaling = self.problem, self.problem.folds[0], self.scaling
         spectrum = self.spectrum(0.0)
-        if spectrum is self.quick and len(rows) * coefs.size > sizes.CHUNK:
+        if problem.job.hosts.many or (
+            spectrum is self.quick and len(rows) * coefs.size > sizes.CHUNK
+        ):
             return  # on large, well-conditioned data it would cost more than the whole sweep
         for target, y in enumerate((problem.y - problem.offset)[:, :, 0].T):
             theta = np.append(intercepts[target], coefs[target])
             chunks = (rows[piece] for piece in sizes.row_slices(len(rows), 16 * problem.n))
-            parts = [exact_gradient(problem.X[r], y[r], problem.weights[r], theta) for r in chunks]
+            parts = [
+                exact_gradient(problem.X.rows(r), y[r], problem.weights[r], theta) for r in chunks
+            ]
             values, remainders = np.array(parts).swapaxes(0, 1)
             gradient = total(values, remainders.sum(axis=0))[0] / self.weight
             slope = (gradient[1:] - gradient[0] * scaling.centre) * scaling.gain
@@ -186,11 +195,17 @@ class Decomposition:
         return self.problem.cells.gram(self.fold)
 
     @lazy
-    def _root(self) -> tuple[np.ndarray, np.ndarray]:
+    def _root(self) -> tuple[Any, np.ndarray]:
         cells = self.problem.cells
         if self.problem.tall:
             return cells.triangle(self.fold)
         return cells.rows(self.fold, self.problem.folds[self.fold])
+
+    @lazy
+    def _dense_root(self) -> tuple[np.ndarray, np.ndarray]:
+        root, y = self._root
+        refuse_beyond_memory(48 * math.prod(root.shape), "raise the smallest λ: an exact fit there")
+        return np.asarray(root), y
 
     @lazy
     def _kernel(self) -> np.ndarray:
@@ -210,7 +225,7 @@ class Decomposition:
 
     @lazy
     def _truncated(self) -> spectral.Truncated:
-        return spectral.truncate(*self._root, self._rounding)
+        return spectral.truncate(*self._dense_root, self._rounding)
 
     @lazy
     def _sure(self) -> Spectrum:
@@ -220,6 +235,8 @@ class Decomposition:
     def _anchored(self) -> tuple[np.ndarray, np.ndarray]:
         truncated = self._truncated
         if len(truncated.root) < self.problem.n:
-            root, y = (sizes.pad(part, (self.problem.n, part.shape[1])) for part in self._root)
+            root, y = (
+                sizes.pad(part, (self.problem.n, part.shape[1])) for part in self._dense_root
+            )
             truncated = spectral.truncate(root, y, self._rounding)
         return spectral.anchored(truncated, self.factors), truncated.y

@@ -1,4 +1,4 @@
-"""Passes over X on the host, a chunk at a time: predictions, losses and the certificate."""
+"""What is computed row by row outside the solvers: predictions, losses and the certificate."""
 
 from functools import partial
 from typing import Any
@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreg.design.scaling import Scaling
 from jaxreg.engine import sizes
 from jaxreg.engine.problem import Path, Problem
 from jaxreg.objective.arrays import Array
@@ -16,11 +15,8 @@ from jaxreg.solvers.certificate import violation
 
 def predictors(problem: Problem, rows: np.ndarray, path: Path) -> np.ndarray:
     """η (L, targets, outputs, rows), with the offset."""
-    X, flat = problem.X, path.coefs.reshape(-1, problem.n)
-    eta = np.empty((len(flat), len(rows)))
-    for piece in sizes.row_slices(len(rows), problem.n):
-        eta[:, piece] = flat @ _take(X, rows[piece]).T
-    eta = eta.reshape(*path.intercepts.shape, -1)
+    eta = problem.X.times(path.coefs.reshape(-1, problem.n), rows)
+    eta = eta.reshape(*path.intercepts.shape, len(rows))
     eta += path.intercepts[..., None]
     if problem.offset.any():
         eta += rows_last(problem.offset, rows)
@@ -48,19 +44,6 @@ def _per_row(loss: AbstractLoss, eta: Array, y: Array, *, what: str) -> Array:
     return jax.vmap(jax.vmap(getattr(loss, what)), (0, None))(eta, y)
 
 
-def sum_rows(X: Any, amounts: np.ndarray, scaling: Scaling) -> np.ndarray:
-    """Σ amountᵢ·[1 zᵢ] over all rows, for amounts (…, m)."""
-    flat = amounts.reshape(-1, amounts.shape[-1])
-    # Centring afterwards saves a copy of each chunk, but cancels for features far from zero.
-    far = (abs(scaling.centre) * scaling.gain > 1e4 * scaling.spread).any()
-    total, sums = flat.sum(axis=1, keepdims=True), np.zeros((len(flat), X.shape[1]))
-    for piece in sizes.row_slices(*X.shape):
-        sums += flat[:, piece] @ (X[piece] - scaling.centre if far else X[piece])
-    if not far:
-        sums -= total * scaling.centre
-    return np.hstack([total, sums * scaling.gain]).reshape(*amounts.shape[:-1], -1)
-
-
 def weighted_slopes(problem: Problem, fold: int, eta: np.ndarray) -> np.ndarray:
     """J₀'s gradient in η, from η on all m rows."""
     shares, y = problem.shares(fold), rows_last(problem.y, slice(None))
@@ -69,7 +52,7 @@ def weighted_slopes(problem: Problem, fold: int, eta: np.ndarray) -> np.ndarray:
 
 def gradients(problem: Problem, fold: int, eta: np.ndarray) -> np.ndarray:
     """J₀'s gradient (L, targets, outputs, 1 + n) on z."""
-    return sum_rows(problem.X, weighted_slopes(problem, fold, eta), problem.cells.scaling(fold))
+    return problem.design(fold).sums(weighted_slopes(problem, fold, eta))
 
 
 def residuals(
@@ -87,9 +70,3 @@ def optimality(
     """The certificate, from the coefficients' residual and the gradient that holds the bias's."""
     bias = abs(gradient[..., 0]).max(axis=-1) * problem.intercept / scale
     return np.maximum(bias, violation(residual, problem.cells.scaling(fold).spread, scale))
-
-
-def _take(X: Any, rows: np.ndarray) -> Any:
-    """No copy where the rows are consecutive."""
-    consecutive = len(rows) == rows[-1] - rows[0] + 1 and (np.diff(rows) == 1).all()
-    return X[rows[0] : rows[-1] + 1] if consecutive else X[rows]

@@ -4,6 +4,9 @@ import numpy as np
 
 CHUNK = 2**21  # numbers in a chunk of rows, or in a block of predictions
 MAX_GRAM = 12_000  # the order of the largest dense matrix that is ever factorised
+PASS_ROWS = 5120  # in a piece of Newton's passes on the host
+STREAMED_COPY = 2**29  # bytes that those passes may keep of an X that is not in memory
+EXACT_ORDER = 3000  # up to which a dense matrix is worth forming from sparse X, or for a grid
 THREADED = 200_000  # numbers of work from which threads pay for themselves
 
 
@@ -33,6 +36,16 @@ def slices(count: int, most: int) -> list[slice]:
 def row_slices(count: int, width: int) -> list[slice]:
     """Chunks of `count` rows with `width` numbers each."""
     return slices(count, CHUNK // max(width, 1))
+
+
+def tall_chunks(rows: np.ndarray, width: int) -> list[np.ndarray]:
+    """With fewer rows, adding up the chunks' square results would cost more than making them."""
+    return [rows[piece] for piece in slices(len(rows), max(CHUNK // width, 2 * width))]
+
+
+def row_numbers(mask: np.ndarray) -> np.ndarray:
+    """Where it holds. On many rows, the folds' numbers are most of a sweep's memory."""
+    return np.flatnonzero(mask).astype(np.int32 if 2**20 < len(mask) < 2**31 else np.intp)
 
 
 def refuse_beyond(order: int, what: str, advice: str) -> None:

@@ -4,15 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxreg.design.scaling import Scaling
 from jaxreg.engine import rowwise, sizes
 from jaxreg.engine.baseline import baseline
 from jaxreg.engine.gram import GramPath
 from jaxreg.engine.newton import NewtonPath
 from jaxreg.engine.problem import Path, Problem, Warm, join
-from jaxreg.objective.arrays import divide
+from jaxreg.engine.screen import Screen
 from jaxreg.solvers.certificate import CONVERGED
-from jaxreg.solvers.linear import times
 
 BLOCK = 10  # values of λ that share a working set
 
@@ -22,48 +20,17 @@ class WorkingSetPath:
         self.problem = problem
 
     def fit(self, lams: np.ndarray) -> Iterator[Path]:
-        problem, screen = self.problem, _Screen(self.problem)
+        problem = self.problem
+        screen = Screen(problem) if problem.X.in_memory and problem.X.affords_copies else None
         return problem.job.each(
             lambda fold: _Fold(problem, fold, screen).fit(lams),
             range(len(problem.folds)),
-            parallel=np.prod(problem.X.shape) > 5 * sizes.THREADED,
+            parallel=problem.X.entries > 5 * sizes.THREADED,
         )
-
-
-class _Screen:
-    """X in float32, centred and scaled: enough to show that a column stays out."""
-
-    ERROR = 32 * np.finfo(np.float32).eps  # of a product of unit vectors, with much to spare
-
-    def __init__(self, problem: Problem) -> None:
-        moments, X = problem.cells.diagonal(0), problem.X
-        self.centre = moments.x_mean * problem.intercept
-        size = (moments.x_squares / moments.weight + (moments.x_mean - self.centre) ** 2) ** 0.5
-        self.size, self.X = np.where(size > 0, size, 1), np.zeros(X.shape, np.float32)
-        rows = problem.folds[0]  # they hold every fold's
-
-        def fill(piece: slice) -> np.ndarray:
-            block = (X[rows[piece]] - self.centre) / self.size
-            self.X[rows[piece]] = block
-            return np.einsum("ij,ij->j", block, block)
-
-        self.lengths = np.sqrt(
-            sum(problem.job.each(fill, sizes.row_slices(len(rows), 16 * problem.n)))
-        )
-
-    def largest_sums(self, amounts: np.ndarray, scaling: Scaling) -> np.ndarray:
-        """Σ amountᵢ·zᵢ for amounts (…, m), moved away from zero by all that rounding could hide."""
-        norms = np.linalg.norm(amounts, axis=-1, keepdims=True)
-        sums = times(divide(amounts, norms).astype(np.float32), self.X)
-        sums += np.copysign((self.ERROR * self.lengths).astype(np.float32), sums)
-        shift = amounts.sum(axis=-1, keepdims=True) * (
-            (self.centre - scaling.centre) * scaling.gain
-        )
-        return sums * (self.size * scaling.gain) * norms + shift
 
 
 class _Fold:
-    def __init__(self, problem: Problem, fold: int, screen: _Screen) -> None:
+    def __init__(self, problem: Problem, fold: int, screen: Screen | None) -> None:
         self.problem, self.fold, self.screen = problem, fold, screen
         self.base, self.scaling = baseline(problem, fold), problem.cells.scaling(fold)
         strength = 0.5 / problem.cells.weights[fold]
@@ -117,7 +84,7 @@ class _Fold:
         """The path on these columns, J₀'s gradient on all, and which others each λ needs."""
         problem, fold = self.problem, self.fold
         sizes.refuse_beyond(len(columns), "a fit with this many non-zero coefficients", "raise λ")
-        X, reg = problem.X.take(columns, axis=1), problem.reg.take(columns)
+        X, reg = problem.X.columns(columns), problem.reg.take(columns)
         part = problem.only_fold(fold, X=X, reg=reg)
         method = GramPath(part) if problem.loss.quadratic else NewtonPath(part)
         start = warm.path._replace(coefs=warm.path.coefs[..., columns])
@@ -126,10 +93,10 @@ class _Fold:
         eta = rowwise.predictors(part, np.arange(len(problem.y)), path)
         slopes = rowwise.weighted_slopes(problem, fold, eta)[:, 0]
         # Rounding could bring in every column once λ is as small as it.
-        if lams[-1] > 1e-3 * self.top:
+        if self.screen and lams[-1] > 1e-3 * self.top:
             gradient = self.screen.largest_sums(slopes, self.scaling)
         else:
-            gradient = rowwise.sum_rows(problem.X, slopes, self.scaling)[..., 1:]
+            gradient = problem.design(fold).sums(slopes)[..., 1:]
         missed = self._entry(gradient) > lams[:, None]
         missed[:, columns] = missed[path.status[:, 0] != CONVERGED] = False
         coefs = np.zeros((*path.intercepts.shape, problem.n))

@@ -42,6 +42,11 @@ class Regulariser:
     def ridge(self) -> bool:
         return self.entrywise and self.smooth
 
+    @property
+    def lasso(self) -> bool:
+        """Whether it is L1 with no L2 share."""
+        return False
+
     def value(self, theta: Array) -> Array:
         raise NotImplementedError
 
@@ -64,6 +69,21 @@ class Regulariser:
     def pool(self, curvature: Array) -> Array:
         """Raise each feature's curvature to the largest that shares a proximal step with it."""
         return curvature
+
+    def bending(self, theta: Array) -> tuple[Callable[[Array], Array], Array]:
+        """The product with `hessian`, which is never formed, and about its diagonal."""
+        raise NotImplementedError
+
+    def inside(self, theta: Array) -> Array:
+        """Which entries are on no kink and no bound."""
+        return (self.lower < theta) & (theta < self.upper) & ~self._across_kinks(theta, theta)
+
+    def stop_at_kinks(self, theta: Array, trial: Array) -> Array:
+        """`trial`, but at zero or a bound wherever the way there from θ passes one."""
+        return self.clip(np.where(self._across_kinks(theta, trial), 0, trial))
+
+    def _across_kinks(self, theta: Array, trial: Array) -> Array:
+        raise NotImplementedError
 
     def at(self, strength: Array, scale: Array, alive: Array) -> Self:
         """For one fit, whose coefficients are the user's times `scale`; the rest stay put."""
@@ -144,6 +164,10 @@ class Entrywise(Regulariser):
         return self.absolute > 0
 
     @property
+    def lasso(self) -> bool:
+        return not self.square
+
+    @property
     def l1(self) -> Array:
         return self.strength * self.absolute * self.factors
 
@@ -158,7 +182,8 @@ class Entrywise(Regulariser):
     def prox(self, theta: Array, step: Array) -> Array:
         # Unlike sign·max(|θ| − t, 0), this keeps the derivative 1 at θ = 0 for a free feature.
         threshold = step * self.l1
-        shrunk = jnp.where(abs(theta) >= threshold, theta - jnp.sign(theta) * threshold, 0)
+        xp = namespace(theta, threshold)
+        shrunk = xp.where(abs(theta) >= threshold, theta - xp.sign(theta) * threshold, 0)
         return _clip(shrunk / (1 + step * self.l2), self.lower, self.upper)
 
     def residual(self, theta: Array, gradient: Array, variance: Array) -> Array:
@@ -173,13 +198,21 @@ class Entrywise(Regulariser):
         xp = namespace(theta, self.l2)
         return xp.diag(xp.broadcast_to(self.l2, theta.shape).ravel())
 
+    def bending(self, theta: Array) -> tuple[Callable[[Array], Array], Array]:
+        l2 = self.l2
+        return lambda move: l2 * move, l2
+
     def pull(self, gradient: Array) -> Array:
         return _ratio(abs(gradient), self.l1).max(axis=-2, keepdims=True)
+
+    def _across_kinks(self, theta: Array, trial: Array) -> Array:
+        return (theta * trial <= 0) & (self.l1 > 0)
 
 
 def _clip(theta: Array, lower: Array, upper: Array) -> Array:
     """Clip, with derivative 0 on a bound where `jnp.clip` has ½."""
-    return jnp.where(theta <= lower, lower, jnp.where(theta >= upper, upper, theta))
+    xp = namespace(theta, lower, upper)
+    return xp.where(theta <= lower, lower, xp.where(theta >= upper, upper, theta))
 
 
 @register_dataclass
@@ -194,15 +227,17 @@ class Grouped(Regulariser):
     def _holds(self) -> Array:
         return self.strength * self.factors * self.sizes**0.5
 
+    def _sums(self, entries: Array) -> Array:
+        """The sum over each feature's group: (…, 1, n)."""
+        entries = entries.sum(axis=-2, keepdims=True)
+        if namespace(entries, self.groups) is jnp:
+            return jnp.zeros_like(entries).at[..., self.groups].add(entries)[..., self.groups]
+        n = len(self.groups)
+        slots = (np.arange(0, entries.size, n)[:, None] + self.groups).ravel()
+        return np.bincount(slots, entries.ravel())[slots].reshape(entries.shape)
+
     def _norms(self, theta: Array) -> Array:
-        """The norm of each feature's group: (…, 1, n)."""
-        squares = (theta**2).sum(axis=-2, keepdims=True)
-        if namespace(squares, self.groups) is jnp:
-            sums = jnp.zeros_like(squares).at[..., self.groups].add(squares)
-        else:
-            sums = np.zeros_like(squares)
-            np.add.at(sums.T, self.groups, squares.T)
-        return safe_sqrt(sums)[..., self.groups]
+        return safe_sqrt(self._sums(theta**2))
 
     def value(self, theta: Array) -> Array:
         return (self._holds * divide(theta**2, self._norms(theta))).sum(axis=(-2, -1))
@@ -210,7 +245,9 @@ class Grouped(Regulariser):
     def prox(self, theta: Array, step: Array) -> Array:
         theta = _clip(theta, self.lower, self.upper)
         norms, threshold = self._norms(theta), step * self._holds
-        return theta * jnp.where(norms >= threshold, 1 - divide(threshold, norms), 0)
+        return theta * namespace(theta, threshold).where(
+            norms >= threshold, 1 - divide(threshold, norms), 0
+        )
 
     def residual(self, theta: Array, gradient: Array, variance: Array) -> Array:
         xp = namespace(theta, gradient)
@@ -227,7 +264,22 @@ class Grouped(Regulariser):
         return self.clip(namespace(exact).where(held, exact, nearby))
 
     def pool(self, curvature: Array) -> Array:
-        return jnp.zeros_like(curvature).at[self.groups].max(curvature)[self.groups]
+        if namespace(curvature, self.groups) is jnp:
+            return jnp.zeros_like(curvature).at[self.groups].max(curvature)[self.groups]
+        largest = np.zeros_like(curvature)
+        np.maximum.at(largest, self.groups, curvature)
+        return largest[self.groups]
+
+    def bending(self, theta: Array) -> tuple[Callable[[Array], Array], Array]:
+        """A norm curves across its own direction only."""
+        norms = self._norms(theta)
+        across, along = divide(self._holds, norms), divide(theta, norms)
+        return lambda move: across * (move - along * self._sums(along * move)), across * (
+            1 - along**2
+        )
+
+    def _across_kinks(self, theta: Array, trial: Array) -> Array:
+        return (self._sums(theta * trial) <= 0) & (self._holds > 0)
 
     def take(self, columns: Array) -> Self:
         groups = np.unique(self.groups[columns], return_inverse=True)[1]

@@ -10,6 +10,7 @@ import numpy as np
 from jaxreg.data.checks import finite_array
 from jaxreg.data.features import Features
 from jaxreg.data.frame import as_frame
+from jaxreg.data.streamed import Streamed, blocks
 from jaxreg.objective.arrays import Array, dot, namespace
 from jaxreg.objective.links import mean_of
 from jaxreg.results.report import AbstractResult, Report, counted
@@ -93,9 +94,16 @@ class Model(AbstractResult):
 
     def linear_predictor(self, X: Any, *, offset: Any = None) -> Array:
         """η, before the link: the bias, plus the features times `coef`, plus the offset."""
-        matrix = self.features.transform(_on_host_unless_traced(X))
+        offset = self.offset_name if offset is None else offset
+        if not isinstance(X, jax.core.Tracer):
+            X = self.features.open(X, numbers=[offset] if isinstance(offset, str) else [])
+        matrix = self.features.transform(X)
         coef = self.coef.reshape(len(self.coef), self.intercept.size)
-        eta = dot(matrix, coef).reshape(len(matrix), *self.intercept.shape) + self.intercept
+        if isinstance(matrix, Streamed):
+            eta = np.concatenate([block @ coef for _, block in blocks(matrix)])
+        else:
+            eta = dot(matrix, coef)
+        eta = eta.reshape(matrix.shape[0], *self.intercept.shape) + self.intercept
         if self.uses_offset:
             return eta + self._read_offset(X, offset, len(eta))
         if offset is not None:
@@ -114,7 +122,6 @@ class Model(AbstractResult):
 
     def _read_offset(self, X: Any, offset: Any, m: int) -> Array:
         """The offsets, given as values or as a column of X, in a shape that adds to η."""
-        offset = self.offset_name if offset is None else offset
         if offset is None:
             raise ValueError(
                 "the model was fitted with an offset, so pass the new rows' offset= (0 for none)"
@@ -142,9 +149,3 @@ class Model(AbstractResult):
         if self.link == "softmax":
             return mean_of(eta.swapaxes(1, -1), self.link).swapaxes(1, -1)
         return mean_of(eta, self.link)
-
-
-def _on_host_unless_traced(array: Any) -> Any:
-    """Keep JAX's default float32 away from polynomials, whose terms cancel."""
-    concrete = isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer)
-    return np.asarray(array, dtype=np.float64) if concrete else array

@@ -12,8 +12,8 @@ from jaxreg.results.sweep import Sweep
 from jaxreg.selection.choose import choose
 from jaxreg.selection.fixed_folds import fix_folds
 from jaxreg.selection.options import Options
+from jaxreg.selection.reading import open_data, read_data
 from jaxreg.selection.splits import Split
-from jaxreg.selection.study import read_data
 from jaxreg.selection.sweep import sweep
 
 MOST_PCA_SIZES = 20
@@ -32,7 +32,8 @@ def compare(
     """
     if "penalty" in options:
         raise ValueError("compare takes no penalty, because it fits both 'l2' and 'l1'")
-    data, split, options = fix_folds(X, y, options)
+    X = open_data(X, y, Options.given(options), also=columns)
+    X, data, split, options = fix_folds(X, y, options)
     if columns is not None:
         # Read them now, so that a wrong name is an error and not a method without a model.
         read_data(X, y, Options.given(options | {"columns": columns}))

@@ -4,6 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxreg.data.hosts import Hosts
+
+SHUFFLED = 2**16  # rows of a class that are shuffled among themselves
+
 
 class Deck(NamedTuple):
     """What must be respected, one entry per row of the data."""
@@ -12,6 +16,7 @@ class Deck(NamedTuple):
     groups: np.ndarray | None
     time: np.ndarray | None
     seed: int
+    hosts: Hosts
 
     def units(self, rows: np.ndarray) -> np.ndarray:
         """Number the sets of rows that cannot be parted; with `time`, in its order."""
@@ -32,19 +37,31 @@ class Deck(NamedTuple):
         """Each row's part, in about these shares; with `time`, later parts come later."""
         plain = self.groups is None and self.time is None
         units = None if plain else self.units(rows)
-        count = len(rows) if units is None else units.max() + 1
+        count = self.hosts.total(len(rows)) if units is None else units.max() + 1
         if count < len(shares):
             raise ValueError(f"too few {self._unit_name} for {what}: there are only {count}")
         if self.time is not None and units is not None:
             return _in_order(np.bincount(units), shares)[units]
-        classes = np.zeros(len(rows), int) if self.classes is None else self.classes[rows]
+        classes = np.zeros(len(rows), np.int8) if self.classes is None else self.classes[rows]
+        if units is None:
+            return self._by_row(classes, shares)
         order = np.random.default_rng([self.seed, len(shares), len(rows)]).permutation(count)
-        if units is not None:
-            return _by_group(units, classes, order, shares)[units]
-        if self.classes is not None:
-            order = order[np.argsort(classes[order], kind="stable")]
-        parts = np.empty(count, int)
-        parts[order] = _interleaved(count, shares)
+        return _by_group(units, classes, order, shares)[units]
+
+    def _by_row(self, classes: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """Class after class, in shuffled blocks. A row's part follows from its rank in its class,
+        so a process needs only the others' counts to deal as a single one would."""
+        kinds = int(self.hosts.stack(classes.max(initial=0)).max()) + 1
+        counts = self.hosts.stack(np.bincount(classes, minlength=kinds))
+        totals, befores = counts.sum(axis=0).tolist(), counts[: self.hosts.index].sum(axis=0)
+        parts, count = np.empty(len(classes), np.min_scalar_type(len(shares))), sum(totals)
+        for label, (total, before) in enumerate(zip(totals, befores.tolist(), strict=True)):
+            members, start = np.flatnonzero(classes == label), sum(totals[:label])
+            for first in range(before - before % SHUFFLED, before + len(members), SHUFFLED):
+                random = np.random.default_rng([self.seed, len(shares), count, start + first])
+                order = random.permutation(min(SHUFFLED, total - first)) + (first - before)
+                places = np.flatnonzero((order >= 0) & (order < len(members)))
+                parts[members[order[places]]] = _interleaved(start + first + places, count, shares)
         return parts
 
     @property
@@ -54,12 +71,12 @@ class Deck(NamedTuple):
         return "distinct times" if self.groups is None else "periods that no group runs across"
 
 
-def _interleaved(count: int, shares: np.ndarray) -> np.ndarray:
-    """Parts in turn, so that every stretch of the sequence has them in proportion."""
+def _interleaved(places: np.ndarray, count: int, shares: np.ndarray) -> np.ndarray:
+    """Parts in turn, so that every stretch of the `count` places has them in proportion."""
     if len(shares) > 2 or shares[0] == shares[1]:
-        return np.arange(count) % len(shares)
-    size = np.clip(round(count * shares[1] / shares.sum()), 1, count - 1)
-    return np.diff((np.arange(count + 1) * size + count // 2) // count)
+        return places % len(shares)
+    share = np.clip(round(count * shares[1] / shares.sum()), 1, count - 1) / count
+    return np.floor((places + 1) * share + 0.5) - np.floor(places * share + 0.5)
 
 
 def _in_order(sizes: np.ndarray, shares: np.ndarray) -> np.ndarray:

@@ -30,15 +30,21 @@ def figures(
     fits = chosen_fit(final, best), bias_only(final)
 
     def on(rows: np.ndarray) -> list[tuple[Predictions, ...]]:
-        return [tuple(predicted(fit, rows) for fit in fits)]
+        """For the figures of classes."""
+        return (
+            [tuple(_at_best(predicted(fit, rows), 0 * best) for fit in fits)]
+            if study.loss.classifies
+            else []
+        )
 
     losses = at(train_loss, best), baseline(final.problem, 0).loss
     parts = {"train": _figures(study, losses, on(split.path))}
     if validation.loss is not None:
         held_out = [(_at_best(path, best), plain) for path, plain in validation.held_out]
         parts["cv"] = _figures(study, (at(validation.loss, best), validation.baseline), held_out)
-    if len(split.test):
-        parts["test"] = _figures(study, _pooled(study, "loss", on(split.test)), on(split.test))
+    if study.options.test is not None:
+        on_test = [estimate(study, "loss", predicted(fit, split.test)).value[0] for fit in fits]
+        parts["test"] = _figures(study, on_test, on(split.test))
     return parts
 
 
@@ -54,7 +60,7 @@ def _figures(study: Study, losses: Any, sets: list[Any]) -> dict[str, Figure]:
 
 def _pooled(study: Study, metric: str, sets: list[Any]) -> list[np.ndarray]:
     """The model's figure and the baseline's, over one or more sets of rows."""
-    weights = np.array([study.data.weights[model.rows].sum() for model, _ in sets])
+    weights = np.array([study.weight_of(model.rows) for model, _ in sets])
     return [
         over_folds([estimate(study, metric, predictions) for predictions in side], weights).value[0]
         for side in zip(*sets, strict=True)

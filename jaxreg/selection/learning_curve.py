@@ -19,7 +19,7 @@ def learning_curve(X: Any, y: Any, *, sizes: Any = None, **options: Any) -> Lear
     It takes the options of `sweep`, so `lams=0` examines the unpenalised model. `sizes` are
     fractions of the training rows, or whole numbers of rows; by default, ten equal steps.
     """
-    data, split, options = fix_folds(X, y, options)
+    X, data, split, options = fix_folds(X, y, options)
     if not split.folds:
         raise ValueError(
             f'learning_curve refits every fold at every size, so cv="loo" takes at most '

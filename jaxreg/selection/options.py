@@ -41,6 +41,7 @@ class Options:
     seed: int = 0
     progress: bool | None = None
     device: Any = None
+    distributed: bool = False
 
     @classmethod
     def given(cls, options: dict[str, Any]) -> Self:
@@ -61,7 +62,7 @@ class Options:
                     raise ValueError(
                         f"components cannot be combined with {name}, which is per feature"
                     )
-        for name in ("standardize", "intercept", "inference"):
+        for name in ("standardize", "intercept", "inference", "distributed"):
             if not isinstance(getattr(self, name), bool | np.bool_):
                 raise ValueError(f"{name} must be True or False, not {getattr(self, name)!r}")
         if self.tol is not None and not (isinstance(self.tol, Real) and 0 < self.tol < 1):

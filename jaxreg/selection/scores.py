@@ -3,16 +3,19 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxreg.data.checks import check_choice
+from jaxreg.data.hosts import Hosts
 from jaxreg.engine import rowwise
 from jaxreg.objective.links import mean_of
 from jaxreg.objective.losses import AbstractLoss
 
 JACKKNIFE_PARTS = 10
+AUC_BINS = 4096  # that each of several processes proposes
 
 
 class Estimate(NamedTuple):
@@ -26,9 +29,11 @@ class Scorer:
 
     loss: AbstractLoss
     classes: np.ndarray | None
+    hosts: Hosts
 
     def check(self, score: Any, weights: np.ndarray) -> None:
         if callable(score):
+            self.hosts.refuse("a score function", 'use "accuracy", "auc" or "mae"')
             parameters = inspect.signature(score).parameters
             takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
             if np.ptp(weights[weights > 0]) and not (takes_any or "sample_weight" in parameters):
@@ -38,17 +43,37 @@ class Scorer:
             if (score == "mae") == self.loss.classifies:
                 raise ValueError(f"score={score!r} does not suit the {self.loss.name} loss")
 
-    def estimate(
+    @staticmethod
+    def is_mean(metric: Any) -> bool:
+        """Whether "loss" or a `score` is a mean over the rows, so that chunks can be tallied."""
+        return metric != "auc" and not callable(metric)
+
+    def tally(
+        self, metric: str, eta: np.ndarray, y: np.ndarray, weights: np.ndarray, *, error: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The mean over these rows, and the variance if the `error` is wanted."""
+        values, shares = self._per_row(metric, eta, y), weights / weights.sum()
+        mean = values @ shares
+        return mean, (values - mean[..., None]) ** 2 @ shares if error else np.zeros_like(mean)
+
+    def mean(self, tallies: np.ndarray, weights: np.ndarray, count: int) -> Estimate:
+        """From (chunks, 2, L, targets) tallies of this process's `count` rows."""
+        total, (means, variances) = self.hosts.total, np.moveaxis(tallies, 0, -1)
+        shares = weights / total(weights.sum())
+        mean = total(means @ shares)
+        variance = total((variances + (means - mean[..., None]) ** 2) @ shares)
+        return Estimate(mean, (variance / max(total(count) - 1, 1)) ** 0.5)
+
+    def whole(
         self, metric: Any, eta: np.ndarray, y: np.ndarray, weights: np.ndarray, *, error: bool
     ) -> Estimate:
-        """`metric` is "loss" or a `score`. The standard error is computed only if asked for."""
-        shares = weights / weights.sum()
-        if metric == "auc" or callable(metric):
-            whole = _auc if metric == "auc" else self._applying(metric)
-            value = whole(eta, y, weights)
-            return Estimate(value, _jackknife(whole, eta, y, weights) if error else 0 * value)
-        rows = self._per_row(metric, eta, y)
-        return mean_and_error(rows, shares) if error else Estimate(rows @ shares, 0 * rows[..., 0])
+        """A metric that needs all the rows at once."""
+        whole = partial(_auc, self.hosts) if metric == "auc" else self._applying(metric)
+        value = whole(eta, y, weights)
+        if not error:
+            return Estimate(value, 0 * value)
+        count = min(JACKKNIFE_PARTS, self.hosts.total(len(weights)))
+        return Estimate(value, _jackknife(whole, eta, y, weights, count))
 
     def _per_row(self, metric: str, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
         if metric == "loss":
@@ -87,27 +112,44 @@ def mean_and_error(values: np.ndarray, shares: np.ndarray) -> Estimate:
     return Estimate(mean, (variance / max(len(shares) - 1, 1)) ** 0.5)
 
 
-def _auc(eta: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _auc(hosts: Hosts, eta: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The area under the ROC curve, or its mean over each class against the rest; else NaN."""
     if eta.shape[2] == 1:
         scores, positive = eta, y == 1
     else:
         scores = mean_of(eta.swapaxes(2, 3), "softmax").swapaxes(2, 3)
         positive = y == np.arange(eta.shape[2])[:, None]
-    areas, known = np.zeros(scores.shape[:3]), positive.any(axis=2) & ~positive.all(axis=2)
+    areas = np.zeros(scores.shape[:3])
+    known = hosts.total(positive.any(axis=2)) & hosts.total(~positive.all(axis=2))
     for index in np.ndindex(areas.shape):
         if known[index[1:]]:
-            ranks, ups = np.unique(scores[index], return_inverse=True)[1], positive[index[1:]]
-            up, down = np.bincount(ranks, weights * ups), np.bincount(ranks, weights * ~ups)
+            (ranks, count), ups = _ranks(hosts, scores[index]), positive[index[1:]]
+            up, down = (
+                hosts.total(np.bincount(ranks, weights * side, count)) for side in (ups, ~ups)
+            )
             areas[index] = up @ (down.cumsum() - down / 2) / (up.sum() * down.sum())
     return areas.sum(axis=2) / np.where(known.any(axis=1), known.sum(axis=1), np.nan)
 
 
+def _ranks(hosts: Hosts, scores: np.ndarray) -> tuple[np.ndarray, int]:
+    """Each score's rank, and how many there are. Processes share bins, so that no row travels."""
+    if not hosts.many:
+        distinct, ranks = np.unique(scores, return_inverse=True)
+        return ranks, len(distinct)
+    ordered = np.sort(scores) if len(scores) else np.zeros(1)
+    own = ordered[np.linspace(0, len(ordered) - 1, AUC_BINS).astype(int)]
+    edges = np.unique(hosts.stack(own))
+    return np.searchsorted(edges, scores), len(edges) + 1
+
+
 def _jackknife(
-    whole: Callable[..., np.ndarray], eta: np.ndarray, y: np.ndarray, weights: np.ndarray
+    whole: Callable[..., np.ndarray],
+    eta: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray,
+    count: int,
 ) -> np.ndarray:
     """The standard error of a metric that is no mean over rows, by leaving out parts of them."""
-    count = min(JACKKNIFE_PARTS, len(weights))
     if count < 3:
         return np.zeros(eta.shape[:2])
     parts = np.argsort(np.argsort(y[0, 0], kind="stable")) % count

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxreg.data.dataset import Dataset
+from jaxreg.data.dataset import Dataset, distinct
+from jaxreg.engine.sizes import row_numbers
 from jaxreg.selection.dealing import Deck
 from jaxreg.selection.options import Options
 
@@ -19,7 +20,7 @@ REFIT_ROWS = 100
 
 @dataclass(frozen=True)
 class Split:
-    """Row numbers in the Dataset. Rows of no weight are in none of them."""
+    """Rising row numbers in the Dataset. Rows of no weight are in none of them."""
 
     test: np.ndarray
     path: np.ndarray  # the rows of the final fit
@@ -35,13 +36,13 @@ class Split:
 
 def split_rows(data: Dataset, options: Options) -> Split:
     classes = None if data.classes is None else data.y[:, 0].astype(int)
-    deck, live = Deck(classes, data.groups, data.time, options.seed), data.weights > 0
+    hosts, live = data.hosts, data.weights > 0
+    deck = Deck(classes, data.groups, data.time, options.seed, hosts)
     in_test = _test_mask(data, options.test, deck)
-    test, rest = np.flatnonzero(in_test & live), np.flatnonzero(~in_test & live)
-    if not len(rest) or (options.test is not None and not len(test)):
-        raise ValueError(
-            f"test must leave rows on both sides, but takes {len(test)} of {live.sum()}"
-        )
+    test, rest = row_numbers(in_test & live), row_numbers(~in_test & live)
+    taken, left = hosts.total(np.array([len(test), len(rest)]))
+    if not left or (options.test is not None and not taken):
+        raise ValueError(f"test must leave rows on both sides, but takes {taken} of {taken + left}")
     _check_apart(data, "test", rest, test)
 
     cv, by_row = options.cv, False
@@ -63,7 +64,7 @@ def _test_mask(data: Dataset, test: Any, deck: Deck) -> np.ndarray:
         rows = np.flatnonzero(data.weights > 0)
         mask[rows] = deck.deal(rows, np.array([1 - test, test]), "a test set")
     elif test is not None:
-        given = np.asarray(test)
+        given = np.asarray(data.own_rows(test))
         if given.dtype != bool or given.shape != (data.n_given,):
             raise ValueError(
                 f"test must be a fraction between 0 and 1, or True or False for each of the "
@@ -76,25 +77,28 @@ def _test_mask(data: Dataset, test: Any, deck: Deck) -> np.ndarray:
 def _leave_one_out(cv: str, rows: np.ndarray, deck: Deck) -> Pairs:
     if cv != "loo":
         raise ValueError(f'unknown cv {cv!r}: the only name is "loo"')
+    deck.hosts.refuse('cv="loo"', "pass a number of folds")
     if deck.time is not None:
         raise ValueError('cv="loo" trains on later rows, so it cannot keep to time: use cv=5')
     units = deck.units(rows)
     if units.max() == 0:
         raise ValueError("too few rows (samples) or groups for leave-one-out: there is only 1")
-    return _each_part(rows, units) if deck.groups is not None or len(rows) <= REFIT_ROWS else []
+    refits = deck.groups is not None or len(rows) <= REFIT_ROWS
+    return _each_part(rows, units, units.max() + 1) if refits else []
 
 
 def _folds(data: Dataset, cv: Any, rows: np.ndarray, in_test: np.ndarray, deck: Deck) -> Pairs:
+    total = data.hosts.total
     if isinstance(cv, Integral) and int(cv) >= 2:
         count, what = int(cv), f"{cv} folds"
-        if count > len(rows):
-            raise ValueError(f"too few rows (samples) for {what}: there are only {len(rows)}")
+        if count > (available := total(len(rows))):
+            raise ValueError(f"too few rows (samples) for {what}: there are only {available}")
         if deck.time is None:
-            return _each_part(rows, deck.deal(rows, np.ones(count), what))
+            return _each_part(rows, deck.deal(rows, np.ones(count), what), count)
         parts = deck.deal(rows, np.ones(count + 1), f"{what} in time order")
         return [(rows[parts < part], rows[parts == part]) for part in range(1, count + 1)]
     if _is_fraction(cv):
-        share = cv * (data.weights > 0).sum() / len(rows)
+        share = cv * total((data.weights > 0).sum()) / total(len(rows))
         if share >= 1:
             raise ValueError(f"cv={cv} and test together leave no rows to learn from")
         parts = deck.deal(rows, np.array([1 - share, share]), "a cross-validation set")
@@ -104,8 +108,8 @@ def _folds(data: Dataset, cv: Any, rows: np.ndarray, in_test: np.ndarray, deck: 
     usable[rows] = True
     folds = []
     for index, pair in enumerate(_given_pairs(data, cv, in_test)):
-        train, validation = (part[usable[part]] for part in pair)
-        if not len(train) or not len(validation):
+        train, validation = (np.sort(part[usable[part]], kind="stable") for part in pair)
+        if not total(len(train)) or not total(len(validation)):
             raise ValueError(f"fold {index} of cv has no usable rows to train or to validate on")
         if len(shared := validation[np.isin(validation, train, kind="table")]):
             raise ValueError(
@@ -120,6 +124,8 @@ def _folds(data: Dataset, cv: Any, rows: np.ndarray, in_test: np.ndarray, deck: 
 
 def _given_pairs(data: Dataset, cv: Any, in_test: np.ndarray) -> Pairs:
     """From a splitter, from pairs of row numbers in X, or from one fold id per row."""
+    if hasattr(cv, "split"):
+        data.hosts.refuse("a splitter", "pass a number of folds, or one fold id per row")
     if hasattr(cv, "test_fold"):  # scikit-learn's PredefinedSplit numbers all the rows
         cv = cv.split()
     elif hasattr(cv, "split"):
@@ -134,7 +140,7 @@ def _given_pairs(data: Dataset, cv: Any, in_test: np.ndarray) -> Pairs:
             f'cv must be a number of folds from 2, a fraction between 0 and 1, "loo", one fold id '
             f"per row, a splitter, (train, validation) pairs or None, not {_described(cv)}"
         )
-    entries = np.asarray(cv) if hasattr(cv, "__array__") else list(cv)
+    entries = np.asarray(data.own_rows(cv)) if hasattr(cv, "__array__") else list(cv)
     if len(entries) and (entries[0] is None or np.isscalar(entries[0])):
         return _from_ids(data, np.asarray(entries), np.flatnonzero(~in_test & (data.weights > 0)))
     return [_from_pair(data, index, pair) for index, pair in enumerate(entries)]
@@ -146,10 +152,10 @@ def _from_ids(data: Dataset, ids: np.ndarray, rows: np.ndarray) -> Pairs:
     ids = ids[data.kept[rows]]
     if (gaps := (ids != ids) | (ids == None)).any():  # noqa: E711  (entry by entry)
         raise ValueError(f"cv has no fold id for row {data.kept[rows[gaps.argmax()]]}")
-    parts = np.unique(ids, return_inverse=True)[1]
-    if parts.max() == 0:
+    names, parts = distinct(ids, data.hosts)
+    if len(names) == 1:
         raise ValueError("cv's fold ids are all the same, but there must be two folds at least")
-    return _each_part(rows, parts)
+    return _each_part(rows, parts, len(names))
 
 
 def _from_pair(data: Dataset, index: int, pair: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -167,8 +173,8 @@ def _from_pair(data: Dataset, index: int, pair: Any) -> tuple[np.ndarray, np.nda
     return train[train >= 0], validation[validation >= 0]
 
 
-def _each_part(rows: np.ndarray, parts: np.ndarray) -> Pairs:
-    return [(rows[parts != part], rows[parts == part]) for part in range(parts.max() + 1)]
+def _each_part(rows: np.ndarray, parts: np.ndarray, count: int) -> Pairs:
+    return [(rows[parts != part], rows[parts == part]) for part in range(count)]
 
 
 def _check_apart(data: Dataset, what: str, train: np.ndarray, held: np.ndarray) -> None:
@@ -191,7 +197,7 @@ def _check_classes(data: Dataset, split: Split) -> None:
     least = 2 if split.by_row else 1
     for what, rows, needed in [("the rows to fit", split.path, least), *sets]:
         for target in data.y[rows].astype(int).T:
-            counts = np.bincount(target, minlength=len(data.classes))
+            counts = data.hosts.total(np.bincount(target, minlength=len(data.classes)))
             if counts.min() < needed:
                 raise ValueError(
                     f"{what} have {'no' if needed == 1 else 'fewer than two'} rows of class "

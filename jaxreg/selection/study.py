@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxreg.data.dataset import Dataset, prepare
 from jaxreg.data.features import Features
 from jaxreg.engine.composite import Projection, as_ridge, principal_components
+from jaxreg.engine.holding import hold
 from jaxreg.engine.job import Job
 from jaxreg.engine.lazy import lazy
+from jaxreg.engine.matrix import Matrix
 from jaxreg.engine.plan import Plan
 from jaxreg.engine.problem import Path, Problem
 from jaxreg.engine.ridge import Decomposition
@@ -19,6 +20,7 @@ from jaxreg.objective.penalties import GroupLasso, as_penalty, regulariser
 from jaxreg.objective.regularisers import Regulariser
 from jaxreg.results.model import Model
 from jaxreg.selection.options import Options
+from jaxreg.selection.reading import read_data
 from jaxreg.selection.scores import Scorer
 from jaxreg.selection.splits import split_rows
 from jaxreg.solvers.certificate import default_tol
@@ -38,17 +40,17 @@ class Study:
     def __init__(self, X: Any, y: Any, options: Options, job: Job) -> None:
         self.options, self.loss = options, as_loss(options.loss)
         self.penalty = as_penalty(options.penalty)
-        self.data = data = read_data(X, y, options)
+        self.data = data = read_data(X, y, options, job.hosts)
         if data.classes is not None and len(data.classes) > 2:
             self.loss = Softmax()
         self._check_targets()
-        self.scorer = Scorer(self.loss, data.classes)
+        self.scorer = Scorer(self.loss, data.classes, job.hosts)
         self.scorer.check(options.score, data.weights)
         self.split = split = split_rows(data, options)
         self.features = Features.fit(
             data.table, split.path, data.weights, degree=options.degree, unseen=options.unseen
         )
-        matrix = self.features.matrix(data.table)
+        matrix = self._hold(self.features, job)
         n = matrix.shape[1]
         if (options.components or 0) > n:
             raise ValueError(f"components is {options.components}, but there are {n} features")
@@ -119,6 +121,10 @@ class Study:
         path = Path(path.coefs.swapaxes(1, 2), path.intercepts.swapaxes(1, 2), *shared)
         return Fit(self._apart[problem], fit.fold, path)
 
+    def weight_of(self, rows: np.ndarray) -> float:
+        """Over all processes."""
+        return self.data.hosts.total(self.data.weights[rows].sum())
+
     def feature_sds(self) -> np.ndarray:
         """On the final fit's rows."""
         problem = self._design if self.options.components else self.plan.problem
@@ -157,12 +163,15 @@ class Study:
             offset_name=self.data.offset_name,
         )
 
+    def _hold(self, features: Features, job: Job) -> Matrix:
+        return hold(features.matrix(self.data.table), self.split.path, job)
+
     def _own_problem(self, fold: int) -> tuple[Problem, Projection | None]:
         """One fold alone, with gaps filled and components taken from its training rows only."""
         problem, table, index = self.problem, self.data.table, fold
         if table.has_gaps:
             features = self.features.with_means_of(table, problem.folds[fold], problem.weights)
-            problem, index = problem.only_fold(fold, X=features.matrix(table)), 0
+            problem, index = problem.only_fold(fold, X=self._hold(features, problem.job)), 0
         held_out = [self.problem.held_out[fold]]
         if not self.options.components:
             return replace(problem.only_fold(index), held_out=held_out), None
@@ -195,9 +204,3 @@ class Study:
             raise ValueError("offset cannot be combined with more than two classes")
         if self.loss.link == "softmax" and self.penalty.joint and data.y.shape[1] > 1:
             raise ValueError("GroupLasso(joint=True) cannot join targets of more than two classes")
-
-
-def read_data(X: Any, y: Any, options: Options) -> Dataset:
-    names = ("weights", "offset", "groups", "time", "columns", "exclude", "categorical", "missing")
-    given = {name: getattr(options, name) for name in names}
-    return prepare(X, y, classify=as_loss(options.loss).classifies, **given)

@@ -13,6 +13,7 @@ from jaxreg.selection import grid
 from jaxreg.selection.choose import at, choose
 from jaxreg.selection.figures import chosen_fit, figures
 from jaxreg.selection.options import Options
+from jaxreg.selection.reading import hosts_of
 from jaxreg.selection.study import Study
 from jaxreg.selection.validation import Validation, estimate, loss_by_moments, predicted, validate
 from jaxreg.solvers.certificate import ADVICE, CONVERGED, STATUSES, ConvergenceWarning
@@ -21,8 +22,9 @@ from jaxreg.solvers.certificate import ADVICE, CONVERGED, STATUSES, ConvergenceW
 def sweep(X: Any, y: Any, **options: Any) -> Sweep:
     """Minimise J(θ) = J₀(θ) + (λ/2m)·R(θ) for a grid of λ on every fold, and choose λ.
 
-    X is an array or a data frame of m rows. y has one value or label per row, or a column per
-    target. With a frame, y, `weights`, `offset`, `groups` and `time` may be column names.
+    X has m rows: an array (NumPy's, JAX's, sparse or memory-mapped), a data frame, or the path of
+    a CSV or Parquet file. y has one value or label per row, or a column per target. Where columns
+    have names, y, `weights`, `offset`, `groups` and `time` may be such names.
 
     The model
         loss: "squared" (default), "logistic", "poisson", "gamma", `Tweedie`, `Huber` or a `Loss`.
@@ -42,16 +44,17 @@ def sweep(X: Any, y: Any, **options: Any) -> Sweep:
     The rest
         inference: also give degrees of freedom and standard errors (L2 only).
         tol, progress, device: the certificate's limit (1e-6), the progress bar, "cpu" or "gpu".
+        distributed: X and y are this process's share of the rows, under `jax.distributed`.
     """
     settings = Options.given(options)
-    job = Job(settings.device, settings.progress)
+    job = Job(settings.device, settings.progress, hosts_of(X, settings))
     with job.running():
         return run(Study(X, y, settings, job))
 
 
 def run(study: Study) -> Sweep:
     # Ridge has a few large products. Between the others' many small ones, BLAS's threads only spin.
-    with nullcontext() if study.plan.is_ridge else one_blas_thread():
+    with nullcontext() if study.plan.is_ridge or study.data.hosts.many else one_blas_thread():
         return _run(study)
 
 
@@ -115,7 +118,7 @@ def _assemble(study: Study, validation: Validation, order: np.ndarray) -> Sweep:
     train_loss = (train or estimate(study, "loss", predicted(final, split.path))).value
     metrics = figures(study, validation, train_loss, best)
     test_loss = test_score = None
-    if len(split.test):
+    if options.test is not None:
         test_loss = metrics["test"]["loss"].value
         test_score = -test_loss
         if options.score is not None:
@@ -162,7 +165,7 @@ def _assemble(study: Study, validation: Validation, order: np.ndarray) -> Sweep:
         cv_name=split.name,
         cv_exact=not split.by_row or bool(split.folds) or study.shortcut_is_exact,
         on_edge=study.per_target(np.isin(best, (0, len(lams) - 1)) & (len(lams) > 1)),
-        rows=rows,
+        rows={name: int(study.data.hosts.total(count)) for name, count in rows.items()},
         degrees_of_freedom=curve(freedom),
         standard_errors=None if errors is None else study.public(np.moveaxis(errors, -1, 0)),
     )

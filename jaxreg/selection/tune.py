@@ -10,10 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from jaxreg.data.checks import refuse_beyond_memory
 from jaxreg.design.moments import Moments
 from jaxreg.design.rows import mean_loss
 from jaxreg.engine.baseline import baseline
 from jaxreg.engine.job import Job
+from jaxreg.engine.matrix import Matrix
 from jaxreg.functional.inputs import Inputs
 from jaxreg.functional.solve import solve_inputs
 from jaxreg.objective.arrays import Array, dot
@@ -36,7 +38,8 @@ def tune(X: Any, y: Any, *, feature_groups: Any, steps: int = 40, **options: Any
     at most `steps` steps down the cross-validation loss. The other options are `sweep`'s. The
     model's `lam` has one value per group, in the labels' sorted order.
     """
-    settings = Options.given({"n_lams": 30} | fix_folds(X, y, options)[2])
+    X, _, _, options = fix_folds(X, y, options)
+    settings = Options.given({"n_lams": 30} | options)
     check_whole("steps", steps, 1)
     for name in ("score", "components"):
         if getattr(settings, name) is not None:
@@ -72,7 +75,7 @@ def _group_numbers(study: Study, feature_groups: Any) -> np.ndarray:
 
 def _held_out_loss(study: Study, groups: np.ndarray) -> Callable[[Array], tuple[Array, Array]]:
     """A function from log λ to the cross-validation loss and its gradient."""
-    parts, weights, shared = [], [], cache(lambda: jnp.asarray(study.problem.X, float))
+    parts, weights, shared = [], [], cache(lambda: _whole(study.problem.X))
     for index, rows in enumerate(study.problem.held_out):
         if not len(rows):
             continue
@@ -86,7 +89,7 @@ def _held_out_loss(study: Study, groups: np.ndarray) -> Callable[[Array], tuple[
             parts.append(partial(_by_moments, jax.device_put(data), groups))
         else:
             inputs = Inputs(
-                X=shared() if problem is study.problem else problem.X,
+                X=shared() if problem is study.problem else _whole(problem.X),
                 y=problem.y.transpose(1, 2, 0),
                 offset=problem.offset.transpose(1, 2, 0),
                 weights=problem.shares(fold) * cells.weights[fold],
@@ -108,6 +111,11 @@ def _held_out_loss(study: Study, groups: np.ndarray) -> Callable[[Array], tuple[
         return np.average(values, weights=weights), np.average(gradients, 0, weights)
 
     return evaluate
+
+
+def _whole(X: Matrix) -> Array:
+    refuse_beyond_memory(32 * X.shape[0] * X.shape[1], "tune holds X densely for this model, which")
+    return jnp.asarray(X.rows(np.arange(X.shape[0])))
 
 
 @jax.jit

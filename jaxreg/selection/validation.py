@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ class Predictions(NamedTuple):
     rows: np.ndarray
     length: int
     eta: Callable[[slice], np.ndarray]
+    of_rows: Callable[[np.ndarray], "Predictions"] | None = None  # if fewer rows cost less
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ def validate(study: Study, lams: np.ndarray) -> Validation:
         chosen_by = Estimate(-loss.value, loss.error)
         if score is not None:
             chosen_by = estimate(study, score, predictions, error=over_rows)
-        parts.append((study.data.weights[predictions.rows].sum(), loss, chosen_by, base))
+        parts.append((study.weight_of(predictions.rows), loss, chosen_by, base))
         if study.loss.classifies:
             kept.append((predictions, plain))
 
@@ -63,7 +65,7 @@ def validate(study: Study, lams: np.ndarray) -> Validation:
         rows = fit.problem.held_out[fit.fold]
         if len(rows) and split.by_row:
             pooled.append(rowwise.predictors(fit.problem, rows, fit.path))
-        elif len(rows):
+        elif study.data.hosts.any(len(rows)):
             plain = bias_only(fit)
             known = [None if over_rows else loss_by_moments(f, held_out=True) for f in (fit, plain)]
             assess(predicted(fit, rows), predicted(plain, rows), known)
@@ -93,7 +95,9 @@ def over_folds(estimates: Any, weights: np.ndarray) -> Estimate:
 
 
 def predicted(fit: Fit, rows: np.ndarray) -> Predictions:
-    return Predictions(rows, len(fit.path.status), partial(_eta, fit, rows))
+    return Predictions(
+        rows, len(fit.path.status), partial(_eta, fit, rows), partial(predicted, fit)
+    )
 
 
 def _eta(fit: Fit, rows: np.ndarray, piece: slice) -> np.ndarray:
@@ -111,20 +115,42 @@ def bias_only(fit: Fit) -> Fit:
 def estimate(
     study: Study, metric: Any, predictions: Predictions, *, error: bool = False
 ) -> Estimate:
-    problem, rows = study.problem, predictions.rows
-    y, weights = rowwise.rows_last(study.data.y[..., None], rows), problem.weights[rows]
-    # Each slice reads the rows again, so wide rows get longer slices.
-    lanes = max(sizes.CHUNK // 4 // len(rows), problem.n // 8) // (
-        problem.targets * problem.outputs
+    """`metric` is "loss" or a `score`. The standard error is computed only if asked for."""
+    problem, scorer, (rows, length, _, of_rows) = study.problem, study.scorer, predictions
+    numbers = sizes.CHUNK // 4 // (problem.targets * problem.outputs)  # of η, for each output
+    parts = [predictions]
+    if of_rows and len(rows) and scorer.is_mean(metric):  # then the rows are read only once
+        most = max(numbers // length, min(problem.n, 20_000), 1000)
+        parts = [of_rows(rows[piece]) for piece in sizes.slices(len(rows), most)]
+    pieces = sizes.slices(
+        length,
+        max(
+            numbers // max(len(parts[0].rows), 1),
+            problem.n // 8 // (problem.targets * problem.outputs),
+        ),
     )
 
-    def of_slice(piece: slice) -> Estimate:
+    def score(task: tuple[Predictions, slice]) -> Any:
         problem.job.advance()
-        return study.scorer.estimate(metric, predictions.eta(piece), y, weights, error=error)
+        part, piece = task
+        y, weights = (
+            rowwise.rows_last(study.data.y[..., None], part.rows),
+            problem.weights[part.rows],
+        )
+        measure = scorer.tally if scorer.is_mean(metric) else scorer.whole
+        return measure(metric, part.eta(piece), y, weights, error=error)
 
-    pieces = sizes.slices(predictions.length, lanes)
-    estimates = problem.job.each(of_slice, pieces, parallel=not callable(metric))
-    return Estimate(*map(np.concatenate, zip(*estimates, strict=True)))
+    found = list(
+        problem.job.each(score, list(product(parts, pieces)), parallel=not callable(metric))
+    )
+    joined = [
+        [np.concatenate(field) for field in zip(*found[start : start + len(pieces)], strict=True)]
+        for start in range(0, len(found), len(pieces))
+    ]
+    if not scorer.is_mean(metric):
+        return Estimate(*joined[0])
+    weights = np.array([problem.weights[part.rows].sum() for part in parts])
+    return scorer.mean(np.array(joined), weights, len(rows))
 
 
 def loss_by_moments(fit: Fit, *, held_out: bool) -> Estimate | None:

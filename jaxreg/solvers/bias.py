@@ -1,5 +1,6 @@
 """The bias-only model, which every path leaves from and every certificate is measured against."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -20,28 +21,50 @@ class BiasFit(NamedTuple):
     unit: Array  # of η
 
 
-def has_optimum(loss: AbstractLoss, y: Array, shares: Array, outputs: int) -> Array:
+Total = Callable[[Array], Array]  # adds up a sum over the processes that hold the rows
+
+
+def _alone(part: Array) -> Array:
+    return part
+
+
+def has_optimum(
+    loss: AbstractLoss, y: Array, shares: Array, outputs: int, total: Total = _alone
+) -> Array:
     """Not if a class is absent or every count is zero: the bias then runs to infinity."""
     if loss.link == "softmax":
-        return (((namespace(y).arange(outputs)[:, None] == y) * shares).sum(axis=1) > 0).all()
-    above, below = ((side * shares).sum(axis=1) > 0 for side in (y > 0, y < 1))
+        return (
+            total(((namespace(y).arange(outputs)[:, None] == y) * shares).sum(axis=1)) > 0
+        ).all()
+    above, below = (total((side * shares).sum(axis=1)) > 0 for side in (y > 0, y < 1))
     return ((above | (loss.link == "identity")) & (below | (loss.link != "logit"))).all()
 
 
 def fit_bias(
-    loss: AbstractLoss, y: Array, offset: Array, shares: Array, intercept: Array, outputs: int
+    loss: AbstractLoss,
+    y: Array,
+    offset: Array,
+    shares: Array,
+    intercept: Array,
+    outputs: int,
+    total: Total = _alone,
 ) -> BiasFit:
     """For y and offset (columns, rows) and weights that sum to 1. Without an intercept it is 0."""
-    xp, unit = namespace(y, offset, shares), _eta_unit(loss, y - offset, shares)
+
+    def mean(values: Array) -> Array:
+        return total((values * shares).sum(axis=1))
+
+    xp, unit = namespace(y, offset, shares), _eta_unit(loss, y - offset, mean)
     means = (xp.arange(outputs)[:, None] == y) if loss.link == "softmax" else y
     # For a likelihood with no offset this is the answer already.
-    bias = predictor_of((means * shares).sum(axis=1), loss.link) - (offset * shares).sum(axis=1)
+    bias = predictor_of(mean(means), loss.link) - mean(offset)
 
     def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
         """Newton's method inside a bracket."""
         bias, low, high, reach, turn = state[1:6]
-        found = like(bias, _expand(loss, bias, y, offset, shares))
-        gradient, curvature = found[1].sum(axis=1), found[3]
+        value, slopes, square, curvature = like(bias, _expand(loss, bias, y, offset, shares))
+        found = total(value), slopes, total(square), total(curvature)
+        gradient, curvature = total(slopes.sum(axis=1)), found[3]
         low, high = xp.where(gradient < 0, bias, low), xp.where(gradient > 0, bias, high)
         move = xp.where(curvature > 0, -divide(gradient, curvature), -xp.sign(gradient) * reach)
         new = bias + xp.clip(move, -reach, reach)
@@ -70,12 +93,12 @@ def _expand(loss: AbstractLoss, bias: Array, y: Array, offset: Array, shares: Ar
     return value, shares * slopes, square, (shares * bends).sum(axis=1)
 
 
-def _eta_unit(loss: AbstractLoss, y: Array, shares: Array) -> Array:
+def _eta_unit(loss: AbstractLoss, y: Array, mean: Callable[[Array], Array]) -> Array:
     """sd(y) where η is in the units of y, else 1."""
-    xp = namespace(y, shares)
+    xp = namespace(y)
     if loss.link != "identity":
         return xp.ones((), y.dtype)
-    mean = (y * shares).sum(axis=1, keepdims=True)
-    sd = ((y - mean) ** 2 * shares).sum(axis=1).mean() ** 0.5
-    size = xp.maximum(sd, xp.finfo(y.dtype).eps ** 0.5 * abs(mean).max())
+    level = mean(y)[:, None]
+    sd, xp = mean((y - level) ** 2).mean() ** 0.5, namespace(level)
+    size = xp.maximum(sd, xp.finfo(y.dtype).eps ** 0.5 * abs(level).max())
     return xp.where(size > 0, size, 1)
