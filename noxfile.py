@@ -61,3 +61,15 @@ def benchmark(session: nox.Session) -> None:
     """Time jaxreg beside its peers. Arguments after -- go to `python -m benchmarks`."""
     install(session, "benchmark")
     session.run("python", "-m", "benchmarks", *session.posargs)
+
+
+@nox.session
+def gpu(session: nox.Session) -> None:
+    """On a machine with a CUDA GPU: run the tests there, then time the GPU workloads."""
+    install(session, "test")
+    install(session, "benchmark")
+    session.install("--editable", ".[cuda]")
+    session.env["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # some tests start processes
+    session.run("python", "-c", "import jax; print(jax.devices('gpu'))")
+    session.run("pytest", *session.posargs)
+    session.run("python", "-m", "benchmarks", "gpu-*")

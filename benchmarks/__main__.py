@@ -1,6 +1,7 @@
 """Time jaxreg beside its peers, and write the figures into docs/performance.md."""
 
 import argparse
+import sys
 from fnmatch import filter as matching
 
 from benchmarks import machine, report
@@ -17,6 +18,7 @@ def main() -> None:
     parser.add_argument("--all", action="store_true", help="include the peers that are far behind")
     parser.add_argument("--limit", type=int, default=120, help="seconds for one call (default 120)")
     parser.add_argument("--no-docs", action="store_true", help="leave the page as it is")
+    parser.add_argument("--oldest", metavar="PYTHON", help="with the oldest JAX, for jaxreg.oldest")
     arguments = parser.parse_args()
 
     gpu = machine.gpu()
@@ -27,6 +29,7 @@ def main() -> None:
             parser.error(f"no workload that can run here matches {pattern!r}")
         for name in names:
             everyone = WORKLOADS[name].contestants(slow=arguments.all)
+            everyone = [who for who in everyone if arguments.oldest or who != "jaxreg.oldest"]
             if chosen := matching(everyone, arguments.only or "*"):
                 runs[name] = chosen
     if not runs:
@@ -34,11 +37,12 @@ def main() -> None:
 
     for name, contestants in runs.items():
         for contestant in contestants:
-            cells = report.cells(measure(name, contestant, arguments.limit))
+            python = arguments.oldest if contestant == "jaxreg.oldest" else sys.executable
+            cells = report.cells(measure(name, contestant, arguments.limit, python))
             print(f"{name:16}{contestant:24}", *(f"{cell:>10}" for cell in cells), flush=True)
-    print("\n" + "".join(map(report.section, runs)))
+    print(f"\n{report.tables(runs)}")
     if not arguments.no_docs:
-        report.publish(machine.describe(gpu))
+        report.publish("results", f"{machine.describe(gpu)}\n\n{report.tables(WORKLOADS)}")
 
 
 if __name__ == "__main__":

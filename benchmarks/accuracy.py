@@ -1,6 +1,7 @@
 """How good a contestant's answer is."""
 
 import numpy as np
+from scipy.sparse import issparse
 
 from benchmarks.losses import LOSSES
 from benchmarks.problem import Fits, Problem
@@ -14,17 +15,22 @@ def violation(problem: Problem, fits: Fits) -> float:
     rows = slice(None) if fits.rows is None else fits.rows
     X, Y, loss = problem.X[rows], problem.Y[rows], LOSSES[problem.loss]
     m, n = X.shape
-    centred = X - X.mean(axis=0)
-    scale = np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), np.inf)[:, None]
+    mean = X.mean(axis=0)
+    if issparse(X):
+        centred, left, sd = X, mean, np.sqrt((X * X).mean(axis=0) - mean**2)
+    else:
+        centred, left, sd = X - mean, 0 * mean, X.std(axis=0) * (np.ptp(X, axis=0) > 0)
+    scale = np.where(sd > 0, sd, np.inf)[:, None]
     at_bias = centred.T @ loss.slope(loss.bias(Y), Y)[:, 0] / m
 
     if problem.loss == "squared" and m > n:  # rows × λ × targets would not fit in memory
         gradient = (centred.T @ centred / m) @ fits.coefs + at_bias
-        bias_gradient = X.mean(axis=0) @ fits.coefs + fits.intercepts - Y.mean(axis=0)
+        bias_gradient = mean @ fits.coefs + fits.intercepts - Y.mean(axis=0)
     else:
         slopes = loss.slope(fits.eta(X), Y)
-        gradient = np.tensordot(centred, slopes, (0, 0)).swapaxes(0, 1) / m
         bias_gradient = slopes.mean(axis=0)
+        gradient = (centred.T @ slopes.reshape(m, -1) / m).reshape(n, *bias_gradient.shape)
+        gradient = gradient.swapaxes(0, 1) - left[:, None] * bias_gradient[:, None]
 
     if problem.penalty == "l2":
         breach = gradient + fits.lams / m * fits.coefs

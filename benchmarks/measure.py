@@ -28,7 +28,7 @@ def result_file(workload: str, contestant: str) -> Path:
     return RESULTS / workload / f"{contestant}.json"
 
 
-def measure(workload: str, contestant: str, limit: int) -> dict:
+def measure(workload: str, contestant: str, limit: int, python: str = sys.executable) -> dict:
     """Run the contestant, giving each call `limit` seconds, and return what was kept."""
     file = result_file(workload, contestant)
     file.parent.mkdir(parents=True, exist_ok=True)
@@ -36,7 +36,7 @@ def measure(workload: str, contestant: str, limit: int) -> dict:
         environment = os.environ | {"TMPDIR": scratch, "XDG_CACHE_HOME": scratch}
         for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "JAX_COMPILATION_CACHE_DIR"):
             environment.pop(name, None)  # these would slow NumPy, or hide the compilation
-        command = [sys.executable, "-m", __name__, workload, contestant, str(limit)]
+        command = [python, "-m", __name__, workload, contestant, str(limit)]
         process = subprocess.Popen(command, env=environment, start_new_session=True)
         try:
             status = process.wait()
@@ -68,7 +68,12 @@ def _figures(workload: str, contestant: str, limit: int) -> dict:
         return figures
 
     figures |= {key: figures[key] / fits.share for key in ("first", "warm")}
-    figures |= {"share": fits.share, "memory": memory, "X": problem.X.nbytes}
+    figures |= {
+        "share": fits.share,
+        "memory": memory,
+        "peak": before + memory,
+        "X": 8 * problem.X.size,
+    }
     figures["violation"] = violation(problem, fits)
     if problem.test:
         X, y = problem.test

@@ -43,17 +43,17 @@ class Problem:
     @property
     def alphas(self) -> np.ndarray:
         """The grid for a peer that averages the loss, such that the folds' problems are equal."""
-        return self.lams / self._lam_per_alpha(len(self.X) * (1 - 1 / FOLDS))
+        return self.lams / self._lam_per_alpha(len(self.y) * (1 - 1 / FOLDS))
 
     def lams_of(self, alphas) -> np.ndarray:
         """The λ that such a peer has solved for, when it fits all the rows."""
-        return alphas * self._lam_per_alpha(len(self.X))
+        return alphas * self._lam_per_alpha(len(self.y))
 
     def _lam_per_alpha(self, rows: float) -> float:
         return 2 * rows if self.penalty == "l1" else rows
 
     def _deal_folds(self) -> np.ndarray:
-        order = np.random.default_rng(0).permutation(len(self.X))
+        order = np.random.default_rng(0).permutation(len(self.y))
         if self.loss in ("logistic", "softmax"):
             order = order[np.argsort(self.y[order], kind="stable")]
         return np.argsort(order) % FOLDS
@@ -66,7 +66,7 @@ class Problem:
         gradient = self.X.T @ loss.slope(loss.bias(self.Y), self.Y)[:, 0]
         by_group = gradient.reshape(n // self.group_size, self.group_size, -1)
         largest = 2 * np.sqrt((by_group**2).mean(axis=1)).max()
-        return largest * np.geomspace(1, 1e-2 if n > m else 1e-3, N_LAMS)
+        return largest * np.geomspace(1, 1e-2 if n >= m else 1e-3, N_LAMS)
 
 
 @dataclass
@@ -86,4 +86,5 @@ class Fits:
 
     def eta(self, X: np.ndarray) -> np.ndarray:
         """The linear predictors: (rows, L, outputs)."""
-        return np.tensordot(X, self.coefs, (1, 1)) + self.intercepts
+        flat = self.coefs.swapaxes(0, 1).reshape(X.shape[1], -1)
+        return (X @ flat).reshape(-1, *self.intercepts.shape) + self.intercepts

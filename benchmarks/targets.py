@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from math import isnan, nan
 
 RUNTIME = 250e6  # bytes allowed for XLA's compiler and threads, whatever the size of X
-FIGURES = {"warm": "Warm", "first": "First call", "test loss": "Test loss"}
+FIGURES = {"warm": "warm", "first": "first call", "test loss": "test loss"}
 
 
 def _best(results: dict, rival: str | None, figure: str) -> tuple[float, bool]:
@@ -19,7 +19,7 @@ def _best(results: dict, rival: str | None, figure: str) -> tuple[float, bool]:
 
 
 def _name(contestant: str | None) -> str:
-    return f"`{contestant}`" if contestant else "the best peer"
+    return f"`{contestant}`" if contestant else "the peer"
 
 
 def _outcome(value: float, text: str, met: bool, bounded: bool = False) -> tuple[str, str]:
@@ -38,7 +38,7 @@ class Beats:
         theirs, bounded = _best(results, self.rival, self.figure)
         ratio = theirs / results["ours"].get(self.figure, nan)
         margin = "no worse than" if self.times == 1 else f"{self.times:g}× as fast as"
-        aim = f"{FIGURES[self.figure]}: {margin} {_name(self.rival)}"
+        aim = f"{FIGURES[self.figure]} {margin} {_name(self.rival)}"
         reached = f"{'over ' * bounded}{ratio:.3g}×"
         return aim, *_outcome(ratio, reached, ratio >= self.times, bounded)
 
@@ -53,7 +53,7 @@ class Within:
         theirs, bounded = _best(results, self.rival, "warm")
         ratio = results.get(self.of, {}).get("warm", nan) / theirs
         who = "" if self.of == "ours" else f"{_name(self.of)} "
-        aim = f"Warm: {who}within {self.times:g}× of {_name(self.rival)}"
+        aim = f"{who}within {self.times:g}× of {_name(self.rival)}"
         return aim, *_outcome(ratio, f"{ratio:.3g}×", ratio <= self.times, bounded)
 
 
@@ -64,7 +64,7 @@ class Seconds:
 
     def judge(self, results):
         seconds = results["ours"].get(self.figure, nan)
-        aim = f"{FIGURES[self.figure]}: at most {self.limit:g} s"
+        aim = f"{FIGURES[self.figure]} at most {self.limit:g} s"
         return aim, *_outcome(seconds, f"{seconds:.3g} s", seconds <= self.limit)
 
 
@@ -75,9 +75,19 @@ class Memory:
     def judge(self, results):
         used = results["ours"].get("memory", nan)
         allowed = self.share_of_X * results["ours"].get("X", nan) + RUNTIME
-        aim = f"Memory: at most {self.share_of_X:g}·X + {RUNTIME / 1e6:.0f} MB"
+        aim = f"memory at most {self.share_of_X:g}·X + {RUNTIME / 1e6:.0f} MB"
         reached = f"{used / 1e6:,.0f} of {allowed / 1e6:,.0f} MB"
         return aim, *_outcome(used, reached, used <= allowed)
 
 
-Target = Beats | Within | Seconds | Memory
+@dataclass(frozen=True)
+class Bytes:
+    limit: float
+
+    def judge(self, results):
+        used = results["ours"].get("peak", nan)
+        aim = f"the whole process within {self.limit / 1e9:g} GB"
+        return aim, *_outcome(used, f"{used / 1e9:.2g} GB", used <= self.limit)
+
+
+Target = Bytes | Beats | Within | Seconds | Memory

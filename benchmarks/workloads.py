@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from benchmarks import datasets
+from benchmarks import datasets, real
 from benchmarks.problem import Problem
-from benchmarks.targets import Beats, Memory, Seconds, Target, Within
+from benchmarks.targets import Beats, Bytes, Memory, Seconds, Target, Within
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,27 @@ def on_gpu(m: int, n: int, loss: str, penalty: str, seconds: float) -> Workload:
     targets = [Seconds(seconds), Seconds(2, "first")]
     return Workload(title, synthetic(m, n, loss, penalty, device="gpu"), [], targets, gpu=True)
 
+
+def unseen(name: str, shape: str, *peers: str) -> tuple[str, Workload]:
+    build = partial(real.problem, name) if name in real.SOURCES else getattr(real, name)
+    return f"real-{name}", Workload(shape, build, peers, [Beats(1)], others=["jaxreg.oldest"])
+
+
+UNSEEN = dict(
+    [
+        unseen("stroke", "logistic, L2, 126 × 28", "glmnet", "sklearn"),
+        unseen("permeability", "lasso, 165 × 1,069", "glmnet", "sklearn"),
+        unseen("meats", "ridge, 215 × 100", "glmnet", "sklearn", "himalaya"),
+        unseen("speech", "logistic, L2, 252 × 751", "glmnet", "sklearn"),
+        unseen("ames", "lasso, 2,930 × 275", "glmnet", "sklearn"),
+        unseen("reviews", "sparse logistic, L1, 4,000 × 13,000", "glmnet", "sklearn"),
+        unseen("jobs", "softmax, L1, 4,331 × 24, 4 classes", "glmnet", "sklearn"),
+        unseen("caravan", "logistic, L1, 5,822 × 85", "glmnet", "pybiglasso", "sklearn"),
+        unseen("visits", "Poisson, L1, 20,186 × 34", "glmnet", "sklearn"),
+        unseen("flights", "ridge, 327,346 × 131", "glmnet", "himalaya"),
+        unseen("military", "logistic, L2, 1,414,593 × 13", "glmnet", "sklearn.newton"),
+    ]
+)
 
 FIRST_CALL = Beats(1, figure="first")
 
@@ -176,19 +197,36 @@ WORKLOADS = {
     ),
     "grants": Workload(
         "Grants: logistic, L1, 8,190 × 1,833 once encoded",
-        datasets.grants,
+        partial(real.problem, "grants"),
         peers=["glmnet", "pybiglasso"],
         slow=["sklearn"],
         targets=[Beats(1)],
     ),
     "diamonds": Workload(
         "Diamonds: lasso, 53,940 × 23",
-        datasets.diamonds,
+        partial(real.problem, "diamonds"),
         peers=["sklearn", "glmnet"],
         targets=[Beats(1)],
     ),
+    "sparse": Workload(
+        "Sparse logistic, L1, 100,000 × 100,000, 50 entries a row",
+        partial(datasets.scattered, 100_000, 100_000, 50),
+        peers=["glmnet"],
+        slow=["sklearn"],
+        others=["glmnet.accurate"],
+        targets=[Beats(3), Bytes(2e9)],
+    ),
+    **UNSEEN,
     "gpu-ridge": on_gpu(1_000_000, 500, "squared", "l2", seconds=0.2),
     "gpu-lasso": on_gpu(500_000, 1_000, "squared", "l1", seconds=0.2),
     "gpu-logistic-l2": on_gpu(200_000, 500, "logistic", "l2", seconds=0.12),
     "gpu-logistic-l1": on_gpu(200_000, 500, "logistic", "l1", seconds=0.15),
+    "gpu-lasso-wide": Workload(
+        "GPU: lasso, 2,000 × 50,000",
+        synthetic(2_000, 50_000, "squared", "l1", device="gpu"),
+        peers=[],
+        others=["jaxreg.on_cpu"],
+        targets=[Beats(1, "jaxreg.on_cpu")],
+        gpu=True,
+    ),
 }

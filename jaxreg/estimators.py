@@ -41,6 +41,7 @@ class AbstractRegularized(BaseEstimator):
     seed: int = 0
     progress: bool | None = None
     device: str | None = None
+    distributed: bool = False
 
     def fit(
         self,

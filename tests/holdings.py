@@ -14,7 +14,7 @@ HOLDINGS = ["csr", "csc", "memmap", "parquet", "csv", "sharded", "accelerator", 
 
 
 def shard(X):
-    devices = jax.devices()
+    devices = jax.devices("cpu")
     with jax.enable_x64(True):
         return jax.device_put(X, NamedSharding(Mesh(devices, "rows"), PartitionSpec("rows")))
 

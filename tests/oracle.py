@@ -78,8 +78,10 @@ def violation(
     m, theta = weights.sum(), theta.reshape(len(theta), -1)
     mean = weights @ X / m
     sd = np.sqrt(weights @ (X - mean) ** 2 / m)
-    sd = np.where(sd > 1e-14 * abs(mean), sd, 1)[:, None]
-    scale = sd if standardize else 1.0
+    sd *= sd > 1e-14 * abs(mean)
+    size = sd if intercept else np.hypot(sd, mean)  # without a bias nothing is centred
+    scale = np.where(sd > 0, sd, np.where(size > 0, size, 1))[:, None] if standardize else 1.0
+    sd = np.where(size > 0, size, np.inf)[:, None]
     pulls = slopes(loss, theta[0] + X @ theta[1:] + np.reshape(offset, (-1, 1)), y)
     pulls *= weights[:, None] / m
     g, z = (X - mean * intercept).T @ pulls / scale, theta[1:] * scale

@@ -235,7 +235,7 @@ def test_false_categories_are_refused_unless_declared(values, message):
         (X[:0], Y[:0], {}, "empty"),
         (X[..., None], Y, {}, "one or two dimensions"),
         ([[1, 2], [3]], [1, 2], {}, "differ in length"),
-        (scipy.sparse.csr_array((10**6, 10**7)), Y, {}, "sparse.*80,000 GB"),
+        (scipy.sparse.csr_array(X), Y, {"categorical": 0}, "sparse X takes no categorical"),
         (pd.DataFrame(X, columns=["a", "a"]), Y, {}, "repeats a column name"),
         (MIXED, "colur", {}, "did you mean 'colour'"),
         (MIXED, "y", {"columns": ["lift", "y"]}, "column 'y' is the target"),

@@ -161,7 +161,7 @@ def test_the_grid_reaches_a_good_fit_in_any_units(x_scale, y_scale, options):
 
 
 def test_counts_that_are_all_zero_have_no_optimum():
-    with pytest.raises(ValueError, match="y is 0 in all the training rows"):
+    with pytest.raises(ValueError, match="y has one value in all the training rows"):
         jaxreg.sweep(A, [0, 0, 0, 3], loss="poisson", cv=2)
 
 

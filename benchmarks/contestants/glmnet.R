@@ -9,15 +9,24 @@ workers <- as.integer(settings[4])
 
 read <- function(name) readBin(name, "double", file.size(name) / 8)
 y <- read("y")
-X <- matrix(read("X"), nrow = length(y))
+X <- if (file.exists("starts")) {
+  starts <- read("starts")
+  Matrix::sparseMatrix(
+    read("rows") + 1, p = starts, x = read("X"), dims = c(length(y), length(starts) - 1)
+  )
+} else {
+  matrix(read("X"), nrow = length(y))
+}
 folds <- read("folds")
 lambda <- read("lambda")
 
 fit <- function(fold) {
   held <- folds == fold
+  # It scales y for squared loss, which changes what an L2 penalty means.
+  unit <- if (family == "gaussian" && alpha == 0) sqrt(mean((y[!held] - mean(y[!held]))^2)) else 1
   path <- glmnet(
     X[!held, ], y[!held], family,
-    alpha = alpha, lambda = lambda, standardize = FALSE, control = control
+    alpha = alpha, lambda = lambda * unit, standardize = FALSE, control = control
   )
   if (!any(held)) return(coef(path))
   eta <- predict(path, X[held, ])

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from scipy.sparse import issparse
 
 from benchmarks.problem import Fits
 
@@ -18,7 +19,12 @@ FAMILIES = {
 
 def default(problem, threshold=1e-7):
     folder = Path(tempfile.mkdtemp())
-    inputs = {"X": problem.X.T, "y": problem.y, "folds": problem.folds, "lambda": problem.alphas}
+    inputs = {"y": problem.y, "folds": problem.folds, "lambda": problem.alphas}
+    if issparse(problem.X):
+        X = problem.X.tocsc()
+        inputs |= {"X": X.data, "rows": X.indices, "starts": X.indptr}
+    else:
+        inputs["X"] = problem.X.T
     for name, array in inputs.items():
         array.astype(float).tofile(folder / name)
     settings = [FAMILIES[problem.loss], int(problem.penalty == "l1"), threshold, problem.workers]

@@ -30,8 +30,15 @@ def default(problem):
     return _sweep(problem.X, problem.y, options(problem))
 
 
+oldest = default  # in another interpreter
+
+
 def path(problem):
     return _sweep(problem.X, problem.y, options(problem) | {"cv": None})
+
+
+def on_cpu(problem):
+    return _sweep(problem.X, problem.y, options(problem) | {"device": "cpu"})
 
 
 def user_loss(problem):

@@ -191,6 +191,8 @@ def as_frame(title: str, data: Any) -> AbstractFrame:
     """`title` is what messages call the data. One-dimensional data is one column."""
     if isinstance(data, AbstractFrame):
         return data
+    if is_sparse(data):  # first, since one kind is a dict too
+        return SparseFrame(title, data)
     if isinstance(data, Mapping):
         return ColumnsFrame(title, data.keys(), data.values())
     features = title == "X" and isinstance(data, jax.Array) and data.ndim == 2
@@ -198,8 +200,6 @@ def as_frame(title: str, data: Any) -> AbstractFrame:
         return ShardedFrame(title, data)
     if isinstance(data, np.ndarray | jax.Array | list | tuple | range):
         return ArrayFrame(title, _as_array(title, data))
-    if is_sparse(data):
-        return SparseFrame(title, data)
 
     import narwhals as nw
 

@@ -11,7 +11,7 @@ CROWDED = 0.04  # the density from which BLAS multiplies faster, on a few dense 
 
 
 def is_sparse(matrix: Any) -> bool:
-    return hasattr(matrix, "tocsr")
+    return hasattr(type(matrix), "tocsr")
 
 
 def entrywise(function: Any, matrix: Any) -> Any:
