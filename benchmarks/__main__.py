@@ -39,7 +39,7 @@ def main() -> None:
         for contestant in contestants:
             python = arguments.oldest if contestant == "jaxreg.oldest" else sys.executable
             cells = report.cells(measure(name, contestant, arguments.limit, python))
-            print(f"{name:16}{contestant:24}", *(f"{cell:>10}" for cell in cells), flush=True)
+            print(f"{name:20}{contestant:24}", *(f"{cell:>10}" for cell in cells), flush=True)
     print(f"\n{report.tables(runs)}")
     if not arguments.no_docs:
         report.publish("results", f"{machine.describe(gpu)}\n\n{report.tables(WORKLOADS)}")

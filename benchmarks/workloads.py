@@ -64,7 +64,7 @@ UNSEEN = dict(
         unseen("jobs", "softmax, L1, 4,331 × 24, 4 classes", "glmnet", "sklearn"),
         unseen("caravan", "logistic, L1, 5,822 × 85", "glmnet", "pybiglasso", "sklearn"),
         unseen("visits", "Poisson, L1, 20,186 × 34", "glmnet", "sklearn"),
-        unseen("flights", "ridge, 327,346 × 131", "glmnet", "himalaya"),
+        unseen("flights", "ridge, 327,346 × 131", "glmnet", "sklearn.ten_lams"),
         unseen("military", "logistic, L2, 1,414,593 × 13", "glmnet", "sklearn.newton"),
     ]
 )

@@ -118,6 +118,10 @@ class Features:
         text = set(wanted) - numeric - set(numbers)
         return read_file(Path(X), wanted=wanted, text=text, to_predict=True, **how)
 
+    @property
+    def count(self) -> int:
+        return len(self._terms) if self.levels else count_monomials(len(self.chosen), self.degree)
+
     @cached_property
     def column_names(self) -> tuple[str, ...]:
         """The names of the chosen columns."""
@@ -201,8 +205,7 @@ class Features:
             own = {j: known[block[:, j].astype(int)] for j, known in codes.items()}
             return self._expand(self._filled(block) if has_gaps else block, own)
 
-        width = len(self._terms) if codes else count_monomials(len(self.chosen), self.degree)
-        return mapped(values, encode, width)
+        return mapped(values, encode, self.count)
 
     def _filled(self, values: Array) -> Array:
         if self.means is None:

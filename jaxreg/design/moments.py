@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxreg.objective.arrays import Array, divide, dot, namespace
@@ -49,9 +48,14 @@ def weighted_mean(rows: Array, weights: Array) -> Array:
     """The mean of each column, exact for a constant one, so that centring leaves it zero."""
     xp = namespace(rows, weights)
     mean, sample = divide(dot(weights, rows), weights.sum()), rows[weights.argmax()]
-    rounding = min(len(rows), 64) * xp.finfo(mean.dtype).eps * abs(sample)
-    nudge = xp.where(abs(mean - sample) <= rounding, sample - mean, 0)
-    return mean + (nudge if xp is np else jax.lax.stop_gradient(nudge))
+    # A sum of many equal values drifts, but their distances from one of them do not.
+    doubtful = abs(mean - sample) <= len(rows) * xp.finfo(mean.dtype).eps * abs(sample)
+    if xp is not np:
+        return xp.where(doubtful, sample + divide(dot(weights, rows - sample), weights.sum()), mean)
+    if (doubtful := np.flatnonzero(doubtful & (mean != sample))).size:
+        distances = rows[:, doubtful] - sample[doubtful]
+        mean[doubtful] = sample[doubtful] + divide(weights @ distances, weights.sum())
+    return mean
 
 
 def centred(rows: Array, weights: Array, mean: Array) -> Array:

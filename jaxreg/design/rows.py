@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxreg.design import sparse
 from jaxreg.objective.arrays import Array, divide, dot, like, namespace
@@ -103,6 +104,24 @@ def lane_bends(
     each = jax.vmap(partial(_bends, form="coupled"), (0, None, None, 0, 1))
     bends = each(eta, targets, loss, folds, cautions)
     return bends if eta.shape[1] > 1 else jnp.maximum(bends, 0)
+
+
+def weighted_grams(X: np.ndarray, bends: np.ndarray) -> np.ndarray:
+    """`weighted_gram` for many lanes, on NumPy. Products of columns serve all of them at once."""
+    (lanes, k, _, m), n = bends.shape, X.shape[1]
+    first, second = np.triu_indices(k)
+    flat = bends[:, first, second].reshape(-1, m) if k > 1 else bends[:, 0, 0]
+    if (k == 1 and lanes < 5) or sparse.is_sparse(X):
+        return np.array([weighted_gram(X, lane) for lane in bends])
+    columns, grams = np.ascontiguousarray(X.T), np.empty((len(flat), n, n), X.dtype)
+    products = np.empty_like(columns)
+    for j in range(n):
+        np.multiply(columns[j], columns[j:], out=products[j:])
+        grams[:, j, j:] = grams[:, j:, j] = flat @ products[j:].T
+    pairs = np.zeros((k, k), int)
+    pairs[first, second] = pairs[second, first] = range(len(first))
+    grams = grams.reshape(lanes, -1, n, n)
+    return (grams[:, pairs] if k > 1 else grams[:, None]).swapaxes(2, 3)
 
 
 def weighted_gram(X: Array, bends: Array) -> Array:

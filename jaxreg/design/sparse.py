@@ -80,11 +80,11 @@ class Centred:
     ndim, dtype = 2, np.dtype(np.float64)
 
     @classmethod
-    def of(cls, rows: Any, weights: np.ndarray, centre: np.ndarray, shift: np.ndarray) -> "Centred":
-        """√w·(rows − centre), of which `shift` is taken from the entries themselves."""
-        roots, entries = weights**0.5, shifted(rows, shift)
+    def of(cls, entries: Any, weights: np.ndarray, centre: np.ndarray) -> "Centred":
+        """√w·(entries − centre), for CSR rows."""
+        roots = weights**0.5
         by_row = np.repeat(roots, np.diff(entries.indptr))
-        return cls(entrywise(lambda data: data * by_row, entries), roots, centre - shift)
+        return cls(entrywise(lambda data: data * by_row, entries), roots, centre)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -117,7 +117,7 @@ def moments_of(X: Any, y: np.ndarray, weights: np.ndarray, *, gram: bool) -> Mom
     """As `moments.moments_of`, for CSR rows."""
     weight, shift, y_mean = weights.sum(), far_means(X, weights), weighted_mean(y, weights)
     x_mean = np.where(shift != 0, shift, weights @ X / weight)
-    Z, y = Centred.of(X, weights, x_mean, shift), centred(y, weights, y_mean)
+    Z, y = Centred.of(shifted(X, shift), weights, x_mean - shift), centred(y, weights, y_mean)
     if gram:
         xx = product(Z.entries, Z.entries) - weight * np.outer(Z.right, Z.right)
     else:

@@ -21,6 +21,8 @@ from jaxreg.solvers.metric import (
 from jaxreg.solvers.newton import Lane, State
 
 EPS = {True: float(np.finfo(np.float32).eps), False: float(np.finfo(np.float64).eps)}
+FRESH = 3e-3  # the optimality below which a lane's Hessian is that of its solution, or nearly
+SLOW = 0.2  # of the residual, left by one step
 BOLD_PASSES = 12  # judged by their gradients alone, before J is computed to be safe
 
 
@@ -60,11 +62,12 @@ def form_of(problem: Problem) -> str:
     return "each" if problem.reg.ridge and problem.loss.link == "softmax" else "shared"
 
 
-def is_tiny(problem: Problem) -> bool:
-    """Whether Hessians are so cheap that every lane can have its own at every step."""
-    m, size = len(problem.y), problem.outputs * (1 + problem.n)
-    few = m <= 2000 and size <= 64 and m * size**2 <= 1e6
-    return few and problem.reg.entrywise and problem.X.in_memory
+def has_own_hessians(problem: Problem) -> bool:
+    """Whether they cost less than the passes that a shared one adds on real data, where rare
+    features make the Hessian differ from fold to fold and from λ to λ."""
+    size = problem.outputs * (1 + problem.n)
+    cheap = size <= 128 or (size <= 320 and problem.m * size * (1 + problem.n) <= 2e7)
+    return cheap and problem.reg.entrywise and not problem.X.compiled
 
 
 class Driver:
@@ -74,9 +77,9 @@ class Driver:
         k, n, m = problem.outputs, problem.n, problem.m
         self.form = form_of(problem)
         self.coupled, self.softmax = self.form == "coupled", problem.loss.link == "softmax"
+        self.own = has_own_hessians(problem)
         # Float32 passes take half the time, and float64 certifies whatever they reach.
-        self.tiny = is_tiny(problem)
-        self.coarse = m * n * k * lanes > 2e7 and passes.keeps_copies and not self.tiny
+        self.coarse = m * n * k * lanes > (2e6 if self.own else 2e7) and passes.keeps_copies
         order = k * n if self.coupled else n
         hessian = m * order**2 + (12 * order**3 if problem.reg.smooth else 0)
         # The passes that one Hessian costs, which is how many it should serve.
@@ -84,35 +87,31 @@ class Driver:
         self.patience = 20 if self.form == "each" else round(hessian / step)
 
     def converge(
-        self, block: Block, state: State, model: Model, *, near: bool = False
+        self, block: Block, state: State, model: Model, *, near: bool = False, fitting: bool = False
     ) -> tuple[Ends, Model]:
-        """Iterate with shared Hessians. `near`: the lanes start at their solutions, or almost."""
+        """Iterate until every lane is done; also the shared model at the end, or each lane's own.
+
+        `near`: the lanes start at their solutions, or almost. `fitting`: so do their own Hessians.
+        """
         tol, count = self.problem.tol, len(block.positions)
         ends = Ends(
             np.zeros((count, 2, *state.theta.shape[1:])), np.zeros(count), np.zeros(count, int)
         )
         left, coarse = np.arange(count), self.coarse and not near
-        bold, reference, due = BOLD_PASSES * (1 if self.coupled else 100), -1, 4 + self.patience
-        limit = 25 + 10 * self.patience if self.coupled else 3000
+        bold = BOLD_PASSES * (1 if self.coupled else 100)
+        limit = 40 if self.own else 25 + 10 * self.patience if self.coupled else 3000
+        hessians = _Own(self, model, count, fitting) if self.own else _Shared(self, model)
         for step in range(limit):
             if step == bold:  # J is needed at the last point, before any step is judged by it
                 state = state._replace(trial=state.theta, objective=state.objective + np.inf)
             state = self._absorb(block, state, coarse, valued=step >= bold)
-            own, latest = left < 0, None
-            if self.tiny and (step or not near):
-                own, latest = ~own, self._own_models(block, state)
-            elif step >= due:
-                # The reference lane keeps its own Hessian until it has converged.
-                if reference not in left[state.optimality > tol]:
-                    reference = left[state.optimality.argmax()]
-                index = int(np.argmax(left == reference))
-                theta, optimality = state.theta[index], state.optimality[index]
-                model = self.model(block, index, theta, optimality, coarse=coarse)
-                own[index] = self.coupled
-                due = step + self.patience + 1 if self.coupled else 2 * step + self.patience
-            state = self.propose(block, state, latest or model, own)
+            state = self.propose(block, state, *hessians.next(block, state, left, coarse))
             if coarse:
-                if (state.optimality < 30 * max(tol, 1e-7)).all() or step >= min(bold, limit) - 3:
+                # Own Hessians gain two digits a step, so the next pass may well be the last.
+                enough = 300 if self.own else 30
+                if (state.optimality < enough * max(tol, 1e-7)).all() or step >= min(
+                    bold, limit
+                ) - 3:
                     # What float32 said of convergence does not count.
                     coarse, state = False, state._replace(optimality=state.optimality + np.inf)
                 continue
@@ -124,7 +123,7 @@ class Driver:
                 if leaving.all():
                     break
                 left, block, state = left[~leaving], take(block, ~leaving), take(state, ~leaving)
-        return ends, model
+        return ends, hessians.model
 
     def alone(self, block: Block, state: State) -> Ends:
         """Newton's method proper, for a block of one lane: slow, and sure."""
@@ -168,15 +167,16 @@ class Driver:
             return Model(PerClass(hessian[:, 0, 0, 0].mean(), inverses))
         return self.model_of(metric_of(hessian, reg, theta, spread, noise, softmax=self.softmax))
 
-    def _own_models(self, block: Block, state: State) -> Model:
-        lanes, reg = block.lanes, block.lanes.bind(self.problem.reg)
-        cautions = newton.caution(lanes, state.optimality)
-        hessians = self.passes.hessians(block.positions, state.theta, cautions)
-        hessians[~np.isfinite(hessians)] = 0
-        spread, noise = lanes.spread[:, 0], 30 * EPS[False]
-        return self.model_of(
-            metric_of(hessians, reg, state.theta, spread, noise, softmax=self.softmax)
-        )
+    def own_metrics(
+        self, block: Block, thetas: np.ndarray, optimality: np.ndarray, *, coarse: bool
+    ) -> Metric:
+        lanes, reg = block.lanes, self.problem.reg
+        cautions = newton.caution(lanes, optimality)
+        hessians = self.passes.hessians(block.positions, thetas, cautions, coarse=coarse)
+        if not np.isfinite(hessians.sum()):
+            hessians[~np.isfinite(hessians)] = 0
+        spread, noise = lanes.spread[:, 0], 30 * EPS[coarse]
+        return metric_of(hessians, reg, thetas, spread, noise, softmax=self.softmax)
 
     def model_of(self, metric: Metric) -> Model:
         if not isinstance(metric, Eliminated):
@@ -196,3 +196,52 @@ class Driver:
     def _ends(self, block: Block, state: State) -> Ends:
         status = newton.status(state, self.problem.tol, block.lanes.strength == 0)
         return Ends(np.stack(state[:2], axis=1), state.optimality, status)
+
+
+class _Shared:
+    """One Hessian for all lanes: that of the lane furthest behind, whenever it is worth its cost."""
+
+    def __init__(self, driver: Driver, model: Model) -> None:
+        self.driver, self.model = driver, model
+        self.step, self.due, self.reference = 0, 4 + driver.patience, -1
+
+    def next(self, block: Block, state: State, left: np.ndarray, coarse: bool) -> tuple[Model, Any]:
+        """The model for the lanes that are `left`, and which of them it is exact for."""
+        driver, step, own = self.driver, self.step, left < 0
+        self.step += 1
+        if step >= self.due:
+            # The reference lane keeps its own Hessian until it has converged.
+            if self.reference not in left[state.optimality > driver.problem.tol]:
+                self.reference = left[state.optimality.argmax()]
+            index = int(np.argmax(left == self.reference))
+            theta, optimality = state.theta[index], state.optimality[index]
+            self.model = driver.model(block, index, theta, optimality, coarse=coarse)
+            own[index] = driver.coupled
+            self.due = step + driver.patience + (1 if driver.coupled else step)
+        return self.model, own
+
+
+class _Own:
+    """A Hessian for each lane, renewed while the lane is far from its solution or slow."""
+
+    def __init__(self, driver: Driver, model: Model, count: int, fitting: bool) -> None:
+        self.driver, self.model = driver, model
+        # Each lane's optimality where its Hessian was taken, and before its last step.
+        self.taken, self.before = np.full(count, 0 if fitting else np.inf), np.full(count, np.inf)
+
+    def next(self, block: Block, state: State, left: np.ndarray, coarse: bool) -> tuple[Model, Any]:
+        driver, metric, optimality = self.driver, self.model.metric, state.optimality
+        slow = optimality > SLOW * self.before[left]
+        stale = (slow | (self.taken[left] > FRESH)) & (optimality > driver.problem.tol)
+        stale |= self.taken[left] == np.inf
+        self.before[left] = optimality
+        if stale.any():
+            found = driver.own_metrics(
+                take(block, stale), state.theta[stale], optimality[stale], coarse=coarse
+            )
+            for field, values in zip(metric, found, strict=True):
+                field[left[stale]] = values
+            self.taken[left[stale]] = np.minimum(optimality[stale], 1)
+        return driver.model_of(
+            metric if len(left) == len(self.taken) else take(metric, left)
+        ), stale

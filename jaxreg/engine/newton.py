@@ -1,8 +1,8 @@
 """Paths for any loss: which lanes go together, in what order, and where each one starts.
 
 Every few values of λ are anchors, solved from the top down for all folds at once. The rest start
-from a polynomial through the anchors, so most need little more than their check. A lane that a
-shared Hessian cannot finish gets its own.
+from a polynomial through the anchors, so most need little more than their check. A lane that its
+block cannot finish is solved alone.
 """
 
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxreg.engine import sizes
 from jaxreg.engine.baseline import baseline
-from jaxreg.engine.block import Block, Driver, Ends, Model, form_of, is_tiny, take
+from jaxreg.engine.block import Block, Driver, Ends, Model, form_of, has_own_hessians, take
 from jaxreg.engine.passes import Passes
 from jaxreg.engine.problem import Path, Problem, Warm
 from jaxreg.objective.arrays import lift
@@ -95,19 +95,20 @@ class _Table:
 
     def _solve_together(self, warm: Warm | None) -> None:
         anchors = self.anchors = np.arange(len(self.lams)) if warm else _anchors(self.lams)
-        model, models = None, {}
+        model, models = None, dict[int, Model]()
         if warm:
             coefs, scaling = warm.path.coefs[-1, 0], self.scalings[0]
             self.origins[0, 0, :, 0] = warm.path.intercepts[-1, 0] + coefs @ scaling.centre
             self.origins[0, 0, :, 1:] = coefs * scaling.scale
         for piece in sizes.slices(len(anchors), self.widths[0]):
             model = self._solve_anchors(anchors[piece], anchors[: piece.start], model, not warm)
-            models.update(dict.fromkeys(anchors[piece], model))
+            for place, index in enumerate(anchors[piece]):
+                own = slice(place, None, piece.stop - piece.start)  # its lane in each fold
+                models[index] = Model(take(model.metric, own)) if self.driver.own else model
+            model = models[anchors[piece][-1]]
 
         def fill(indices: np.ndarray) -> None:
-            self._solve_between(
-                indices, anchors, models[anchors[abs(anchors - indices.mean()).argmin()]]
-            )
+            self._solve_between(indices, anchors, self._model_between(indices, models))
 
         rest = np.setdiff1d(np.arange(len(self.lams)), anchors)
         blocks = [rest[piece] for piece in sizes.slices(len(rest), self.widths[1])]
@@ -120,7 +121,15 @@ class _Table:
         driver, middle, where = self.driver, len(indices) // 2, self._all_folds(indices)
         block, last = self._block(*where), self._latest(np.ones(indices[0], bool))
         state = self._start(block, last[where[0]], known=known)
-        if model is None:
+        if driver.own:  # each fold's last Hessian serves for the first step
+            firsts, rough = take(block, slice(None, None, len(indices))), np.full(len(last), 0.01)
+            metric = (
+                model.metric
+                if model
+                else driver.own_metrics(firsts, last[:, 0], rough, coarse=driver.coarse)
+            )
+            model = driver.model_of(take(metric, where[0]))
+        elif model is None:
             model = driver.model(block, middle, state.theta[middle], 0.1, coarse=driver.coarse)
         if state.objective[0] == np.inf:
             return self._converge(where, block, state, model)
@@ -135,7 +144,7 @@ class _Table:
             foreseen = self._start(block, last[where[0]] + ahead * trend, known=True)
         # The first step leaves from the foreseen point, but is judged against the known one.
         state = state._replace(trial=driver.propose(block, foreseen, model).trial)
-        if len(before):
+        if len(before) and not driver.own:
             model = driver.model(block, middle, state.trial[middle], 1e-4, coarse=driver.coarse)
         return self._converge(where, block, state, model)
 
@@ -149,17 +158,29 @@ class _Table:
         points, block = self.points[:, anchors[near]], self._block(*where)
         starts = weights[:, near] @ points.reshape(*points.shape[:2], -1)
         state = self._start(block, starts.reshape(-1, *points.shape[2:]), known=True)
-        model = self.driver.model_of(
-            model.metric
-        )  # its solver remembers, so threads must not share
         if not smooth:  # the gradient is interpolated too, so one step finds the kinks for free
             state = self.driver.propose(block, state, model)
-        self._converge(where, block, state, model, near=smooth)
+        self._converge(where, block, state, model, near=smooth, fitting=True)
+
+    def _model_between(self, indices: np.ndarray, models: dict[int, Model]) -> Model:
+        """The nearest anchor's; or each lane's own, on the line between its two anchors'."""
+        anchors, driver = self.anchors, self.driver
+        if not driver.own:  # a new one, since its solver remembers and threads must not share
+            return driver.model_of(models[anchors[abs(anchors - indices.mean()).argmin()]].metric)
+        weights = _interpolation(self.lams, anchors, indices, degree=1)
+        near = np.flatnonzero(weights.any(axis=0))
+        metrics = [models[anchor].metric for anchor in anchors[near]]
+        fields = (np.stack(field, axis=1) for field in zip(*metrics, strict=True))
+        mixed = (
+            (weights[:, near] @ field.reshape(*field.shape[:2], -1)).reshape(-1, *field.shape[2:])
+            for field in fields
+        )
+        return driver.model_of(type(metrics[0])(*mixed))
 
     def _converge(
-        self, where: Where, block: Block, state: State, model: Model, *, near: bool = False
+        self, where: Where, block: Block, state: State, model: Model, **how: bool
     ) -> Model:
-        ends, model = self.driver.converge(block, state, model, near=near)
+        ends, model = self.driver.converge(block, state, model, **how)
         self._record(where, ends)
         self.problem.job.advance((ends.status == CONVERGED).sum())
         self._solve_alone(where)
@@ -211,8 +232,9 @@ def _widths(problem: Problem, folds: int, copies: bool) -> tuple[int, int]:
     """How many values of λ go together: among the anchors, and among the rest."""
     if form_of(problem) == "each":  # its inverses suit one strength
         return 2, 3
-    if is_tiny(problem) and folds > 1:
-        return 13, 38
+    if has_own_hessians(problem) and copies:
+        work = folds * problem.m * (problem.outputs * (1 + problem.n)) ** 2
+        return (13, 38) if work < 1e6 else (5, 25) if work < 3e7 or folds == 1 else (2, 8)
     if folds == 1:
         return 10, 10
     small = problem.m * problem.n * problem.outputs < 50_000

@@ -77,36 +77,33 @@ class Passes:
             lambda chunk: [work(*chunk, loss, int(position), shared, caution, form=form)],
             coarse,
         )
-        gains, shifts = self._gains[position, 0], self._shifts[position, 0]
-        for _ in range(2):  # the map on both sides, in place, since this may be large
-            first = total[..., :1] * shifts
-            total *= gains
-            total -= first
-            total = total.transpose(2, 3, 0, 1)
-        return total
+        return self._own_hessians(np.array([position]), total[None])[0]
 
     def hessians(
-        self, positions: np.ndarray, thetas: np.ndarray, cautions: np.ndarray
+        self, positions: np.ndarray, thetas: np.ndarray, cautions: np.ndarray, *, coarse: bool
     ) -> np.ndarray:
-        """Every lane's own, for a problem so small that one chunk holds it."""
-        [(X, targets)], (count, k, size) = self._exact, thetas.shape
-        width = self.widths[count > self.widths[0]]
-        eta = sizes.pad(times(self._shared(positions, thetas, False), X.T), (width, k, len(X)))
+        """Every lane's own, on the host."""
+        count, loss = len(thetas), self.problem.loss
+        width, shared = self.widths[count > self.widths[0]], self._shared(positions, thetas, coarse)
         folds, cautions = sizes.pad(positions, (width,)), sizes.pad(cautions, (width,))
-        bends = np.asarray(sums.lane_bends(eta, targets, self.problem.loss, folds, cautions))[
-            :count
-        ]
-        hessians = np.empty((count, k, k, size, size))
-        for position in np.unique(positions):
-            own = positions == position
-            hessians[own] = times(bends[own], self._squares[position]).reshape(-1, k, k, size, size)
-        return hessians.swapaxes(2, 3)
 
-    @lazy
-    def _squares(self) -> np.ndarray:
-        """For each fold, every row's [1 z]ᵀ[1 z]."""
-        Z = self._own(np.arange(len(self.folds)), self._exact[0][0])
-        return (Z[..., None] * Z[..., None, :]).reshape(*Z.shape[:2], -1)
+        def work(chunk: Chunk) -> list[np.ndarray]:
+            X, targets = chunk
+            eta = sizes.pad(times(shared, X.T), (width, thetas.shape[1], X.shape[0]))
+            bends = np.asarray(sums.lane_bends(eta, targets, loss, folds, cautions))
+            return [sums.weighted_grams(X, bends[:count])]
+
+        return self._own_hessians(positions, self._sum(work, coarse)[0])
+
+    def _own_hessians(self, positions: np.ndarray, hessians: np.ndarray) -> np.ndarray:
+        """The lanes' maps on both sides, in place, since this may be large."""
+        gains, shifts = (part[positions][:, None, None] for part in (self._gains, self._shifts))
+        for _ in range(2):
+            first = hessians[..., :1] * shifts
+            hessians *= gains
+            hessians -= first
+            hessians = hessians.transpose(0, 3, 4, 1, 2)
+        return hessians
 
     def _shared(self, positions: Any, thetas: np.ndarray, coarse: bool) -> np.ndarray:
         """From the lanes' own coordinates to the copy's."""

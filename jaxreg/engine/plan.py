@@ -20,7 +20,6 @@ from jaxreg.engine.working_set import WorkingSetPath
 from jaxreg.objective.penalties import PENALTIES, regulariser
 from jaxreg.solvers.certificate import NO_OPTIMUM
 
-SPARSE_ORDER = 1000  # of sparse X, beyond which products are faster than Hessians
 LONGEST_FALL = 0.5  # of λ from one fit to the next, for a penalty that selects features
 
 
@@ -133,11 +132,11 @@ class Plan:
         if not reg.selects or problem.cells.has_gram:
             return False
         if reg.sparse:  # a working set stays far below the order, unless X is sparse too
-            return X.sparse and order > SPARSE_ORDER
+            return X.sparse and order > sizes.SPARSE_ORDER
         if not reg.ridge:
-            return problem.n > (SPARSE_ORDER if X.sparse else sizes.MAX_GRAM)
+            return problem.n > (sizes.SPARSE_ORDER if X.sparse else sizes.MAX_GRAM)
         if problem.tall:
-            return order > (SPARSE_ORDER if X.sparse else sizes.MAX_GRAM)
+            return order > (sizes.SPARSE_ORDER if X.sparse else sizes.MAX_GRAM)
         if X.sparse and problem.m * problem.n > sizes.CHUNK:  # only its kernel may be dense
             by_kernel = self.is_ridge and order <= sizes.EXACT_ORDER and reg.factors.all()
             return problem.job.hosts.many or not by_kernel

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from jaxreg.data.streamed import blocks
 from jaxreg.design import sparse
 from jaxreg.design.scaling import Scaling
 from jaxreg.engine import sizes
@@ -25,11 +26,14 @@ class SparseMatrix(Matrix):
 
     @classmethod
     def of(cls, values: Any, fitted: np.ndarray, job: Job) -> "SparseMatrix":
-        shift = sparse.far_means(values[fitted], np.ones(len(fitted)))
-        shift = job.hosts.stack(shift)[0]
-        matrix = cls(sparse.shifted(values, shift), shift, job)
-        matrix._given = values  # adding the shift back would round
-        return matrix
+        shift = job.hosts.stack(sparse.far_means(values[fitted], np.ones(len(fitted))))[0]
+        return cls(sparse.shifted(values, shift), shift, job)
+
+    @classmethod
+    def around(cls, dense: np.ndarray, usual: np.ndarray, job: Job) -> "SparseMatrix":
+        """From a dense X in which most entries are their column's `usual` one."""
+        parts = [scipy.sparse.csr_array(block - usual) for _, block in blocks(dense)]
+        return cls(scipy.sparse.vstack(parts, "csr"), usual, job)
 
     @property
     def entries(self) -> int:
@@ -37,13 +41,15 @@ class SparseMatrix(Matrix):
 
     def rows(self, rows: Any) -> np.ndarray:
         self.job.advance()
-        return self._given[rows].toarray()
+        return self._by_row[rows].toarray() + self.shift
 
     def root(self, rows: np.ndarray, shares: np.ndarray, scaling: Scaling) -> Any:
         if len(rows) * self.shape[1] <= sizes.CHUNK:
             return super().root(rows, shares, scaling)
-        shift = self.origin_near(scaling.centre)
-        return sparse.Centred.of(self._given[rows], shares, scaling.centre, shift) * scaling.gain
+        return (
+            sparse.Centred.of(self._by_row[rows], shares, scaling.centre - self.shift)
+            * scaling.gain
+        )
 
     def columns(self, columns: np.ndarray) -> Matrix:
         return SparseMatrix(self._by_column[:, columns], self.shift[columns], self.job)
@@ -75,24 +81,21 @@ class SparseMatrix(Matrix):
         return SparseMatrix(exact, self.shift, self.job), SparseMatrix(rough, self.shift, self.job)
 
     def origin_near(self, centre: np.ndarray) -> np.ndarray:
-        return centre * (self.shift != 0)
+        return self.shift
 
     def _conditioned(self, rows: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> Any:
         if self.values.nnz > 4 * sparse.CROWDED * np.prod(self.shape):  # hardly larger, and faster
             return np.column_stack([np.ones(len(rows)), (self.rows(rows) - centre) / scale])
-        block = sparse.scaled(sparse.shifted(self._by_row[rows], centre - self.shift), 1 / scale)
+        block = sparse.scaled(self._by_row[rows], 1 / scale)
         return scipy.sparse.hstack([scipy.sparse.csr_array(np.ones((len(rows), 1))), block], "csr")
 
     def _moments_of(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray, gram: bool) -> Any:
         self.job.advance()
-        return sparse.moments_of(self._given[rows], y, weights, gram=gram)
+        moments = sparse.moments_of(self._by_row[rows], y, weights, gram=gram)
+        return moments._replace(x_mean=moments.x_mean + self.shift)
 
     def _beyond(self, centre: Any) -> np.ndarray:
         return self.shift if centre is None else self.shift - centre
-
-    @lazy
-    def _given(self) -> Any:
-        return sparse.shifted(self._by_row, -self.shift)
 
     @lazy
     def _by_row(self) -> Any:

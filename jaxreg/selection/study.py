@@ -50,8 +50,7 @@ class Study:
         self.features = Features.fit(
             data.table, split.path, data.weights, degree=options.degree, unseen=options.unseen
         )
-        matrix = self._hold(self.features, job)
-        n = matrix.shape[1]
+        n = self.features.count
         if (options.components or 0) > n:
             raise ValueError(f"components is {options.components}, but there are {n} features")
         self._apart: dict[Problem, Problem] = {}
@@ -65,7 +64,7 @@ class Study:
         offset = np.broadcast_to(offset, data.y.shape).reshape(y.shape)
         pairs = split.folds if split.single else [(split.path, np.zeros(0, int)), *split.folds]
         self.problem = Problem(
-            X=matrix,
+            X=self._hold(self.features, job),
             y=y,
             offset=offset,
             weights=data.weights,
@@ -164,7 +163,12 @@ class Study:
         )
 
     def _hold(self, features: Features, job: Job) -> Matrix:
-        return hold(features.matrix(self.data.table), self.split.path, job)
+        selecting = (
+            self._reg.sparse
+            and self._reg.selects
+            and not (self.loss.quadratic or self.options.components)
+        )
+        return hold(features.matrix(self.data.table), self.split.path, job, selecting=selecting)
 
     def _own_problem(self, fold: int) -> tuple[Problem, Projection | None]:
         """One fold alone, with gaps filled and components taken from its training rows only."""

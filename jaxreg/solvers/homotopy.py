@@ -11,6 +11,7 @@ import numpy as np
 from jaxreg.solvers.linear import cholesky, invert_lower
 
 DEPENDENT = 1e-11  # a feature with less than this share of its variance to itself stays out
+TIED = 1e-10  # so slow an approach is rounding: a copy of a feature stays level with it for ever
 
 
 def follow(
@@ -38,13 +39,14 @@ def follow(
     slack = np.stack([strength * holds - pulls, strength * holds + pulls, signs * theta])
     speed, watched = np.zeros((3, n)), np.stack([outside, outside, signs != 0]).astype(float)
     thetas, done, motion = np.zeros((len(strengths), n)), 0, factor.solve(holds * signs)
+    tied = TIED * np.stack([holds, holds, 0 * holds])
     for kink in range(20 * n + 100):
         if kink % 64 == 0:
             pause()
         np.subtract(holds, motion[n:], out=speed[0])
         np.add(holds, motion[n:], out=speed[1])
         np.multiply(signs, -motion[:n], out=speed[2])
-        urgency = speed * watched / np.maximum(slack, 1e-150)
+        urgency = (speed - tied) * watched / np.maximum(slack, 1e-150)
         event, j = divmod(int(urgency.argmax()), n)
         fall = min(1 / max(urgency[event, j], 1e-300), strength)
 

@@ -9,6 +9,8 @@ import numpy as np
 
 from jaxreg.objective.arrays import Array, divide, dot, namespace, while_loop
 
+BATCHED = 40  # unknowns up to which one call for all systems beats Cholesky's method for each
+
 
 def jitter(matrix: Array) -> float:
     """A relative ridge just above the rounding error, which lets singular matrices through."""
@@ -82,8 +84,19 @@ def diagonal_of(matrix: Array) -> Array:
     return matrix.diagonal(axis1=-2, axis2=-1)
 
 
-def solve_each(matrices: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Many small positive semi-definite systems, which are overwritten, in one call."""
-    own, diagonal = np.arange(right.shape[-2]), diagonal_of(matrices)
+def solve_each(matrices: np.ndarray, right: np.ndarray, extra: Array = 0.0) -> np.ndarray:
+    """Many positive semi-definite systems, with `extra` on their diagonals. They are overwritten."""
+    size = right.shape[-2]
+    own, diagonal = np.arange(size), diagonal_of(matrices) + extra
     matrices[..., own, own] = np.where(diagonal > 0, diagonal * (1 + jitter(matrices)), 1)
-    return np.linalg.solve(matrices, right)
+    if size <= BATCHED:
+        return np.linalg.solve(matrices, right)
+    return np.array(list(map(solve_positive, matrices, right)))
+
+
+def solve_positive(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """In one call to LAPACK, unless rounding has left the matrix indefinite."""
+    from scipy.linalg.lapack import dposv
+
+    _, solution, failed = dposv(matrix.T, right, lower=True)
+    return positive_solver(matrix)(right.ravel()).reshape(right.shape) if failed else solution

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxreg.objective.arrays import Array, divide, dot, lift, namespace
-from jaxreg.objective.regularisers import Entrywise, Regulariser
+from jaxreg.objective.regularisers import Regulariser
 from jaxreg.solvers.linear import diagonal_of, solve_each, times, whitening
 
 MAX_COUPLED = 640  # coefficients up to which a sweep gives softmax its exact Hessian
@@ -48,15 +48,15 @@ class PerClass(NamedTuple):
 
 
 class Direct(NamedTuple):
-    """For the L2 penalty on so few coefficients that every lane has a Hessian of its own."""
+    """For the L2 penalty where every lane has a Hessian of its own."""
 
     curvature: Array
-    matrices: Array  # (lanes, p, p) with the penalty's
+    matrices: Array  # (lanes, p, p)
+    penalty: Array  # (lanes, p) its diagonal, at unit strength
 
     def solve(self, residual: Array, strength: Array) -> Array:
-        return solve_each(self.matrices, residual.reshape(len(residual), -1, 1)).reshape(
-            residual.shape
-        )
+        right, extra = residual.reshape(len(residual), -1, 1), strength[:, None] * self.penalty
+        return solve_each(self.matrices.copy(), right, extra).reshape(residual.shape)
 
 
 class Eliminated(NamedTuple):
@@ -89,10 +89,8 @@ def metric_of(
         gram = blocks[..., :, 1:, :, 1:].reshape(*lanes, edge.shape[-1], -1) - dot(edge.mT, lever)
         return Eliminated(curvature, gram, lever, bias_inverse)
     if lanes:
-        assert isinstance(reg, Entrywise)
-        own = np.flatnonzero(np.arange(c * size) % size)
-        matrix[:, own, own] += np.tile(reg.l2[:, 0], c)
-        return Direct(curvature, matrix)
+        unit = np.tile(np.append(0, 2 * reg.factors), (*lanes, c))
+        return Direct(curvature, matrix, unit)
     penalty = reg.hessian(theta[:c, 1:]).reshape(c, size - 1, c, size - 1)
     penalty = xp.pad(penalty, 2 * [(0, 0), (1, 0)]).reshape(matrix.shape)
     # Whitening first keeps the eigenvalues in [0, 1], whatever the features' scales.
@@ -109,7 +107,10 @@ def class_inverse(hessian: np.ndarray, l2: np.ndarray, spread: np.ndarray, noise
 
 
 def _regular(hessian: Array, spread: Array, noise: float, *, softmax: bool) -> tuple[Array, Array]:
-    """The Hessian as a square matrix that any lane can step with, and the rows' mean curvature."""
+    """The Hessian as a square matrix that any lane can step with, and the rows' mean curvature.
+
+    A NumPy Hessian is used up.
+    """
     xp, (c, size) = namespace(hessian), hessian.shape[-2:]
     curvature, first = (
         diagonal_of(hessian[..., :, 0, :, 0]).mean(-1),
@@ -119,8 +120,12 @@ def _regular(hessian: Array, spread: Array, noise: float, *, softmax: bool) -> t
     if softmax:  # it is singular along an equal change to every class's bias
         matrix = matrix + xp.outer(first, first) * lift(curvature / c)
     spread = xp.tile(spread, c)
-    matrix = matrix * ((spread > 0)[..., None] & (spread > 0)[..., None, :])
+    if xp is not np or not spread.all():
+        matrix = matrix * ((spread > 0)[..., None] & (spread > 0)[..., None, :])
     # A feature that is constant here may vary in another lane's rows.
     diagonal = diagonal_of(matrix)
     extra = xp.where(diagonal > 0, noise * diagonal, lift(curvature, 1) * spread**2)
-    return matrix + extra[..., None] * xp.eye(c * size, dtype=bool), curvature
+    if xp is not np:
+        return matrix + xp.diag(extra), curvature
+    matrix[..., np.arange(c * size), np.arange(c * size)] += extra
+    return matrix, curvature

@@ -6,10 +6,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.objective.arrays import Array, namespace
-from jaxreg.solvers.linear import cholesky, invert_lower, positive_solver, solve_each, times
+from jaxreg.solvers.linear import (
+    BATCHED,
+    cholesky,
+    invert_lower,
+    jitter,
+    positive_solver,
+    solve_each,
+    solve_positive,
+    times,
+)
 from jaxreg.solvers.nearby import Nearby
 
-BATCHED = 64  # the largest supports that NumPy solves for all lanes in one call
 LARGE = 300  # coordinates from which a support is too costly to factorise at every turn
 SHARING = 12  # lanes beyond which the whole matrix's inverse pays
 
@@ -34,9 +42,9 @@ class Supports:
             return jnp.vectorize(masked, signature="(n),(n),(n)->(n)")(l2, free, right)
 
         shape, n = right.shape, gram.shape[-1]
-        if gram.ndim > 2:  # small, and each lane's own
-            return _masked(gram[:, None] + l2[..., None] * np.eye(n), free, right)
         l2, free, right = (part.reshape(-1, n) for part in (l2 + 0 * right, free, right * free))
+        if gram.ndim > 2:  # each lane's own
+            return _each(gram, l2, free, right).reshape(shape)
         solution = np.zeros(right.shape)
         large = (free.sum(axis=1) > LARGE) & np.broadcast_to(rough, (*shape[:-1], 1)).ravel()
         if large.any() and not l2.any():
@@ -66,27 +74,26 @@ class Supports:
         return inverse if (inverse.diagonal() * self.gram.diagonal()).max() < 1e5 else None
 
 
-def _masked(blocks: np.ndarray, free: np.ndarray, right: np.ndarray) -> np.ndarray:
-    blocks *= free[..., None] & free[..., None, :]
-    return solve_each(blocks, (right * free)[..., None])[..., 0]
-
-
 def _each(matrix: np.ndarray, l2: np.ndarray | None, free: np.ndarray, right: np.ndarray) -> Array:
-    """Factorise each row's own block of the matrix."""
-    counts, solution = free.sum(axis=1), np.zeros(right.shape)
+    """Factorise each row's own block of the matrix, or of its own matrix."""
+    counts, solution, n = free.sum(axis=1), np.zeros(right.shape), matrix.shape[-1]
     lanes = np.flatnonzero((counts > 0) & (counts <= BATCHED))
     if len(lanes) > 2:
         size = counts[lanes].max()
-        index, own = np.argsort(~free[lanes], axis=1, kind="stable")[:, :size], np.arange(size)
-        where, used = (lanes[:, None], index), own < counts[lanes, None]
-        blocks = matrix.ravel().take(index[..., None] * len(matrix) + index[:, None])
-        blocks[:, own, own] += 0 if l2 is None else l2[where]
-        solution[where] = _masked(blocks, used, right[where])
+        index = np.argsort(~free[lanes], axis=1, kind="stable")[:, :size]
+        where, used = (lanes[:, None], index), np.arange(size) < counts[lanes, None]
+        starts = (index + lanes[:, None] * n * (matrix.ndim > 2)) * n
+        blocks = matrix.ravel().take(starts[..., None] + index[:, None])
+        blocks *= used[..., None] & used[:, None]
+        extra = 0.0 if l2 is None else l2[where]
+        solution[where] = solve_each(blocks, (right[where] * used)[..., None], extra)[..., 0]
         counts[lanes] = 0
-    for lane in np.flatnonzero(counts):
-        index = np.flatnonzero(free[lane])
-        block = matrix.take(index, axis=0).take(index, axis=1)
+    for lane in np.flatnonzero(counts).tolist():
+        index = free[lane].nonzero()[0]
+        block = (matrix[lane] if matrix.ndim > 2 else matrix).take(index, 0).take(index, 1)
+        diagonal = block.ravel()[:: len(index) + 1]
         if l2 is not None:
-            block.flat[:: len(index) + 1] += l2[lane, index]
-        solution[lane, index] = positive_solver(block, overwrite=True)(right[lane, index])
+            diagonal += l2[lane, index]
+        diagonal *= 1 + jitter(block)
+        solution[lane, index] = solve_positive(block, right[lane, index])
     return solution
