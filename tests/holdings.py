@@ -48,6 +48,7 @@ def hold(how, X, folder, monkeypatch):
             as_on_an_accelerator(monkeypatch)
         case "matrix-free":
             monkeypatch.setattr(plan.Plan, "_matrix_free", True)
+            monkeypatch.setattr(sizes, "SPARSE_ORDER", 0)
             return scipy.sparse.csr_array(X)
     return X
 

@@ -23,6 +23,11 @@ class Scaling(NamedTuple):
         coefs = theta / self.scale
         return coefs, bias - dot(coefs, self.centre)
 
+    def from_user(self, coefs: Array, intercepts: Array) -> Array:
+        """θ (outputs, 1 + n), bias first."""
+        bias = intercepts + dot(coefs, self.centre)
+        return namespace(coefs).column_stack([bias, coefs * self.scale])
+
 
 def scaling_of(moments: Moments, allowed: Array, *, standardize: bool, intercept: bool) -> Scaling:
     xp = namespace(moments.xx, allowed)

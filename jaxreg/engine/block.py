@@ -21,7 +21,8 @@ from jaxreg.solvers.metric import (
 from jaxreg.solvers.newton import Lane, State
 
 EPS = {True: float(np.finfo(np.float32).eps), False: float(np.finfo(np.float64).eps)}
-FRESH = 3e-3  # the optimality below which a lane's Hessian is that of its solution, or nearly
+FRESH = 1e-2  # the optimality below which a lane's Hessian is that of its solution, or nearly
+FAR = 5e-2
 SLOW = 0.2  # of the residual, left by one step
 BOLD_PASSES = 12  # judged by their gradients alone, before J is computed to be safe
 
@@ -65,9 +66,8 @@ def form_of(problem: Problem) -> str:
 def has_own_hessians(problem: Problem) -> bool:
     """Whether they cost less than the passes that a shared one adds on real data, where rare
     features make the Hessian differ from fold to fold and from λ to λ."""
-    size = problem.outputs * (1 + problem.n)
-    cheap = size <= 128 or (size <= 320 and problem.m * size * (1 + problem.n) <= 2e7)
-    return cheap and problem.reg.entrywise and not problem.X.compiled
+    few = problem.outputs * (1 + problem.n) <= 128
+    return few and problem.reg.entrywise and not problem.X.compiled
 
 
 class Driver:
@@ -199,7 +199,7 @@ class Driver:
 
 
 class _Shared:
-    """One Hessian for all lanes: that of the lane furthest behind, whenever it is worth its cost."""
+    """One Hessian for all lanes: that of the lane furthest behind, renewed when that pays."""
 
     def __init__(self, driver: Driver, model: Model) -> None:
         self.driver, self.model = driver, model
@@ -232,8 +232,10 @@ class _Own:
     def next(self, block: Block, state: State, left: np.ndarray, coarse: bool) -> tuple[Model, Any]:
         driver, metric, optimality = self.driver, self.model.metric, state.optimality
         slow = optimality > SLOW * self.before[left]
-        stale = (slow | (self.taken[left] > FRESH)) & (optimality > driver.problem.tol)
-        stale |= self.taken[left] == np.inf
+        # A near start takes one step with its neighbour's, and gets its own at a better point.
+        due = (self.taken[left] > FRESH) & ((self.before[left] < np.inf) | (optimality > FAR))
+        stale = (slow | due) & (optimality > driver.problem.tol)
+        stale |= (self.taken[left] == np.inf) & (optimality <= driver.problem.tol)
         self.before[left] = optimality
         if stale.any():
             found = driver.own_metrics(

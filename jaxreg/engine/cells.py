@@ -135,7 +135,8 @@ def _affords_gram(problem: Problem) -> bool:
     # A working set needs less, unless checking it means reading a file again.
     avoidable = X.sparse or (X.in_memory and reg.selects and reg.sparse)
     most = sizes.EXACT_ORDER if avoidable else sizes.MAX_GRAM
-    return problem.loss.quadratic and problem.tall and problem.n <= most
+    working_set = reg.sparse and len(problem.folds) == 1 and problem.n <= 1000
+    return problem.loss.quadratic and (problem.tall or working_set) and problem.n <= most
 
 
 def _partition(

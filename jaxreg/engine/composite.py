@@ -71,12 +71,12 @@ def whitened(design: Decomposition, problem: Problem, ridge: float) -> Projectio
     """The same L2 problem on uncorrelated features, of which there are no more than rows."""
     spectrum = design.spectrum(ridge)
     kept = spectrum.values > spectrum.noise
-    directions = spectrum.combine(np.eye(len(kept))[kept])
-    # Padding to the number of rows keeps the shape, and so the compiled code, from the data.
-    count = min(problem.n, problem.m)
-    factors = sizes.pad(spectrum.penalised[kept], (max(count, kept.sum()),), 1)
-    reg = regulariser(PENALTIES["l2"], len(factors), factors, None)
-    return Projection(problem, design.fold, sizes.pad(directions, (len(factors), problem.n)), reg)
+    count = max(kept.sum(), 1)  # a problem needs a feature, even one that is all zeros
+    reg = regulariser(
+        PENALTIES["l2"], count, sizes.pad(spectrum.penalised[kept], (count,), 1), None
+    )
+    directions = sizes.pad(spectrum.combine(np.eye(len(kept))[kept]), (count, problem.n))
+    return Projection(problem, design.fold, directions, reg)
 
 
 class Whitened:

@@ -13,7 +13,7 @@ RARE = 0.1  # the share of unusual entries below which a dense X is treated as s
 
 
 def hold(values: Values, fitted: np.ndarray, job: Job, *, selecting: bool) -> Matrix:
-    """`fitted` are the rows to fit, and `selecting` says that Newton's method will pick features."""
+    """`fitted` are the rows to fit; `selecting`, that Newton's method will pick features."""
     if isinstance(values, Shards):
         if platform_of(values.parts[0]) == job.device.platform:
             return DeviceMatrix(values, job)

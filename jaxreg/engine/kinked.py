@@ -11,10 +11,12 @@ from jaxreg.engine import sizes
 from jaxreg.engine.lazy import lazy
 from jaxreg.engine.problem import Problem
 from jaxreg.objective.regularisers import Entrywise, Regulariser
-from jaxreg.solvers import active_set
+from jaxreg.solvers import active_set, augmented
 from jaxreg.solvers.certificate import Goal, Point
 from jaxreg.solvers.quadratic import descend_lanes, settle
 from jaxreg.solvers.supports import Supports
+
+TURNS = 12  # of the active-set method, which rarely needs more on a regular support
 
 
 class Kinked:
@@ -22,6 +24,7 @@ class Kinked:
 
     def __init__(self, gram: np.ndarray, reg: Regulariser, width: int, problem: Problem) -> None:
         self.gram, self.reg, self.width, self.job = gram, reg, width, problem.job
+        self.rows = problem.m
         # On a CPU the active-set method is fastest, and NumPy runs it without compiling.
         self.exact, self._supports = reg.entrywise and not problem.batched, Supports(gram)
 
@@ -32,11 +35,42 @@ class Kinked:
         self.job.advance()
         if not self.exact:
             point = self._descend(reg, theta, gradient, goal)
-            if point.settled.all() or not reg.entrywise:
-                return point
-            theta, gradient, _ = point
-        assert isinstance(reg, Entrywise)
-        return active_set.minimise(self._supports, reg, theta, gradient, goal)
+        elif self._crowded(theta):
+            point = Point(theta.copy(), gradient.copy(), np.zeros(len(theta), bool))
+        else:
+            assert isinstance(reg, Entrywise)
+            point = active_set.minimise(self._supports, reg, theta, gradient, goal, most=TURNS)
+        for lane in np.flatnonzero(~point.settled) if reg.selects else ():
+            found = self._finish(
+                lane, reg, Point(*(f[lane] for f in point)), Goal(*(f[lane] for f in goal))
+            )
+            for field, value in zip(point, found, strict=True):
+                field[lane] = value
+        return point
+
+    def _crowded(self, theta: np.ndarray) -> bool:
+        """Whether far more features are in than the data has rows, as an L2 share allows."""
+        return np.count_nonzero(theta[0]) > len(theta[0]) * (2 * self.rows + 100)
+
+    def _finish(self, lane: int, reg: Regulariser, point: Point, goal: Goal) -> Point:
+        """One lane that the quick methods have left: its support is singular, or nearly."""
+        own, shape = self.gram.ndim > 2, (len(reg.strength), *point.theta.shape)
+        gram = self.gram[lane] if own else self.gram
+        root = augmented.root_of(gram) if own else self._root
+        lower, upper = (np.broadcast_to(bound, shape)[lane, :1] for bound in (reg.lower, reg.upper))
+        reg = replace(reg, strength=reg.strength[lane], lower=lower, upper=upper)
+        if (copies := point.theta.size // len(gram)) > 1:
+            root = np.kron(np.eye(copies), root)
+        if root.size <= 8 * sizes.CHUNK:
+            point = augmented.minimise(root, reg, *point[:2], goal, self.job.advance)
+        if isinstance(reg, Entrywise) and not point.settled and goal.final:
+            # It reaches further into rounding, once the support is right.
+            return active_set.minimise(Supports(gram), reg, *point[:2], goal, most=3 * TURNS)
+        return point
+
+    @lazy
+    def _root(self) -> np.ndarray:
+        return augmented.root_of(self.gram)
 
     def _descend(
         self, reg: Regulariser, theta: np.ndarray, gradient: np.ndarray, goal: Goal
@@ -60,7 +94,7 @@ class Kinked:
             return Point(*(field[0] for field in descend(alone)))
 
         points = descend(lanes)
-        for i in np.flatnonzero(~points.settled) if not reg.entrywise else ():
+        for i in np.flatnonzero(~points.settled) if not reg.selects else ():
             lane, point = jax.tree.map(lambda field, i=i: field[i], (lanes, points))
             own = replace(self._padded, strength=lane[0], lower=lane[1], upper=lane[2])
             point = settle(gram, own, point, lane[5], partial(again, lane))

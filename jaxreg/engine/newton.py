@@ -97,9 +97,7 @@ class _Table:
         anchors = self.anchors = np.arange(len(self.lams)) if warm else _anchors(self.lams)
         model, models = None, dict[int, Model]()
         if warm:
-            coefs, scaling = warm.path.coefs[-1, 0], self.scalings[0]
-            self.origins[0, 0, :, 0] = warm.path.intercepts[-1, 0] + coefs @ scaling.centre
-            self.origins[0, 0, :, 1:] = coefs * scaling.scale
+            self.origins[0, 0] = self.scalings[0].from_user(*warm.path.at((-1, 0))[:2])
         for piece in sizes.slices(len(anchors), self.widths[0]):
             model = self._solve_anchors(anchors[piece], anchors[: piece.start], model, not warm)
             for place, index in enumerate(anchors[piece]):

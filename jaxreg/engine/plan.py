@@ -11,14 +11,15 @@ from jaxreg.engine.baseline import baseline
 from jaxreg.engine.composite import PerTarget, Whitened, as_ridge
 from jaxreg.engine.gram import GramPath
 from jaxreg.engine.lazy import lazy
-from jaxreg.engine.matrix_free import MatrixFreePath
+from jaxreg.engine.matrix_free import FreeFold, MatrixFreePath
 from jaxreg.engine.newton import NewtonPath
-from jaxreg.engine.problem import Method, Path, Problem, join
+from jaxreg.engine.problem import Method, Path, Problem, Warm, join
 from jaxreg.engine.ridge import Ridge
+from jaxreg.engine.steps import affords_rows
 from jaxreg.engine.twins import share_equally
 from jaxreg.engine.working_set import WorkingSetPath
 from jaxreg.objective.penalties import PENALTIES, regulariser
-from jaxreg.solvers.certificate import NO_OPTIMUM
+from jaxreg.solvers.certificate import CONVERGED, DIVERGED, MAX_STEPS, NO_OPTIMUM
 
 LONGEST_FALL = 0.5  # of λ from one fit to the next, for a penalty that selects features
 
@@ -43,7 +44,7 @@ class Plan:
     def fit(self, lams: np.ndarray, *, losses_suffice: bool = False) -> Iterator[Path]:
         _refuse_beyond_memory(self.problem, len(lams))
         if self.is_ridge and not self._matrix_free:
-            return self.ridge.fit(lams, losses_suffice=losses_suffice)
+            return self._rescued(self.ridge.fit(lams, losses_suffice=losses_suffice), lams)
         positive, parts = lams[lams > 0], []
         if len(positive):
             parts.append(self._fit_positive(positive))
@@ -86,12 +87,27 @@ class Plan:
         steps = _with_stepping_stones(lams, self.tops.max())
         self.problem.job.expect((len(steps) - len(lams)) * len(self.problem.folds))
         wanted = slice(None) if len(steps) == len(lams) else np.isin(steps, lams)
-        for fold, path in enumerate(self._method(steps).fit(steps)):
+        for fold, path in enumerate(self._rescued(self._method(steps).fit(steps), steps)):
             path = path.at(wanted)
             if self.problem.reg.lasso:
                 path = share_equally(self.problem, fold, path)
             if self._null_paths:  # if the free features alone have no optimum, nothing has
                 path.status[:, self._null_paths[fold].status[0] == NO_OPTIMUM] = NO_OPTIMUM
+            yield path
+
+    def _rescued(self, paths: Iterator[Path], lams: np.ndarray) -> Iterator[Path]:
+        """Fits that ran out of steps are tried again, by a method that shares no weakness."""
+        problem = self.problem
+        possible = problem.reg.selects and problem.targets == 1 and not self._matrix_free
+        for fold, path in enumerate(paths):
+            failed = np.flatnonzero(np.isin(path.status[:, 0], (MAX_STEPS, DIVERGED)) & (lams > 0))
+            if possible and len(failed) and affords_rows(problem):
+                before = slice(failed[0] - 1, failed[0])
+                warm = Warm(lams[before], path.at(before)) if failed[0] else None
+                again = FreeFold(problem, fold).fit(lams[failed], warm)
+                better, path = again.status[:, 0] == CONVERGED, Path(*path[:4])
+                for field, found in zip(path[:4], again[:4], strict=True):
+                    field[failed[better]] = found[better]
             yield path
 
     def _fit_unpenalised(self) -> Iterator[Path]:
@@ -134,7 +150,8 @@ class Plan:
         if reg.sparse:  # a working set stays far below the order, unless X is sparse too
             return X.sparse and order > sizes.SPARSE_ORDER
         if not reg.ridge:
-            return problem.n > (sizes.SPARSE_ORDER if X.sparse else sizes.MAX_GRAM)
+            crowded = problem.n > 2 * problem.m + 100
+            return crowded or problem.n > (sizes.SPARSE_ORDER if X.sparse else sizes.MAX_GRAM)
         if problem.tall:
             return order > (sizes.SPARSE_ORDER if X.sparse else sizes.MAX_GRAM)
         if X.sparse and problem.m * problem.n > sizes.CHUNK:  # only its kernel may be dense

@@ -33,7 +33,7 @@ def per_row(what: str, loss: AbstractLoss, eta: np.ndarray, y: np.ndarray) -> np
     if loss.quadratic and what != "curvatures":
         return loss.rows(eta, y) if what == "rows" else eta - y
     count, rows = len(eta), eta.shape[-1]
-    lanes = 1 if count == 1 and rows > 4096 else sizes.padded(count, 4)
+    lanes = count if count % 50 == 0 or (count == 1 and rows > 4096) else sizes.padded(count, 4)
     shape = (lanes, *eta.shape[1:3], sizes.padded(rows, 4))
     values = _per_row(loss, sizes.pad(eta, shape), sizes.pad(y, shape[-1:], 1), what=what)
     return np.asarray(values)[:count, ..., :rows]

@@ -7,6 +7,7 @@ import numpy as np
 from jaxreg.engine import rowwise, sizes
 from jaxreg.engine.baseline import baseline
 from jaxreg.engine.gram import GramPath
+from jaxreg.engine.matrix_free import FreeFold
 from jaxreg.engine.newton import NewtonPath
 from jaxreg.engine.problem import Path, Problem, Warm, join
 from jaxreg.engine.screen import Screen
@@ -46,6 +47,9 @@ class _Fold:
         while done < len(lams):
             needed = held | warm.path.coefs.any(axis=(0, 1, 2)) | (self.reg.factors == 0)
             count = int(needed.sum())
+            if count > min(2 * self.problem.m + 100, sizes.EXACT_ORDER):  # too many for a Hessian
+                rest = FreeFold(self.problem, self.fold).fit(lams[done:], warm)
+                return join([*blocks, rest], axis=0)
             block = lams[done : done + self._length(count)]
             entry = np.where(needed, np.inf, self._entry(foreseen))
             columns = _likeliest(entry, count + min(count, 30 * len(block)) + spare)
@@ -72,7 +76,9 @@ class _Fold:
 
     def _length(self, count: int) -> int:
         """With many features in, Newton's steps are dear, and nearer starts need fewer."""
-        return BLOCK if self.problem.loss.quadratic or count < 150 else 3
+        if self.problem.loss.quadratic:
+            return 2 * BLOCK if self.problem.m < 300 else BLOCK
+        return BLOCK if count < 150 else 3
 
     def _entry(self, gradient: np.ndarray) -> np.ndarray:
         """For each feature, the λ at which this gradient (…, outputs, n) would bring it in."""

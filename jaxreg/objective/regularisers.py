@@ -6,7 +6,7 @@ compiled blocks also run on NumPy arrays with leading axes.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,14 @@ import numpy as np
 from jax.tree_util import register_dataclass
 
 from jaxreg.objective.arrays import Array, divide, lift, like, namespace, safe_sqrt
+
+
+class Bending(NamedTuple):
+    """A penalty's Hessian, which is never formed."""
+
+    times: Callable[[Array], Array]
+    diagonal: Array
+    steepest: Array  # each entry's only curvature other than 0, along any direction
 
 
 @dataclass(frozen=True)
@@ -70,8 +78,7 @@ class Regulariser:
         """Raise each feature's curvature to the largest that shares a proximal step with it."""
         return curvature
 
-    def bending(self, theta: Array) -> tuple[Callable[[Array], Array], Array]:
-        """The product with `hessian`, which is never formed, and about its diagonal."""
+    def bending(self, theta: Array) -> Bending:
         raise NotImplementedError
 
     def inside(self, theta: Array) -> Array:
@@ -198,9 +205,9 @@ class Entrywise(Regulariser):
         xp = namespace(theta, self.l2)
         return xp.diag(xp.broadcast_to(self.l2, theta.shape).ravel())
 
-    def bending(self, theta: Array) -> tuple[Callable[[Array], Array], Array]:
+    def bending(self, theta: Array) -> Bending:
         l2 = self.l2
-        return lambda move: l2 * move, l2
+        return Bending(lambda move: l2 * move, l2, l2)
 
     def pull(self, gradient: Array) -> Array:
         return _ratio(abs(gradient), self.l1).max(axis=-2, keepdims=True)
@@ -270,13 +277,15 @@ class Grouped(Regulariser):
         np.maximum.at(largest, self.groups, curvature)
         return largest[self.groups]
 
-    def bending(self, theta: Array) -> tuple[Callable[[Array], Array], Array]:
+    def bending(self, theta: Array) -> Bending:
         """A norm curves across its own direction only."""
         norms = self._norms(theta)
         across, along = divide(self._holds, norms), divide(theta, norms)
-        return lambda move: across * (move - along * self._sums(along * move)), across * (
-            1 - along**2
-        )
+
+        def times(move: Array) -> Array:
+            return across * (move - along * self._sums(along * move))
+
+        return Bending(times, across * (1 - along**2), across)
 
     def _across_kinks(self, theta: Array, trial: Array) -> Array:
         return (self._sums(theta * trial) <= 0) & (self._holds > 0)

@@ -27,7 +27,7 @@ def automatic_grid(plan: Plan, count: int) -> np.ndarray:
 
 def _sparse_bottom(problem: Problem, top: float) -> float:
     reg, scaling = problem.reg, problem.cells.scaling(0)
-    depth = 1e-3 if problem.n < len(problem.folds[0]) else 1e-2
+    depth = 1e-3 if problem.n < max(problem.m, problem.cells.weights[0]) else 1e-2
     penalised = scaling.alive & (reg.factors > 0)
     if not penalised.any():
         return top * depth

@@ -33,6 +33,17 @@ class Split:
         """With one cross-validation set, the final fit is that fold's."""
         return len(self.folds) == 1
 
+    def counts(self, data: Dataset) -> dict[str, int]:
+        """Of rows, over all processes."""
+        rows = {
+            "fitted": len(self.path),
+            "test": len(self.test),
+            "dropped": data.n_given - len(data.y),
+        }
+        if self.single:
+            rows["validation"] = len(self.folds[0][1])
+        return {name: int(data.hosts.total(count)) for name, count in rows.items()}
+
 
 def split_rows(data: Dataset, options: Options) -> Split:
     classes = None if data.classes is None else data.y[:, 0].astype(int)

@@ -21,6 +21,7 @@ from jaxreg.objective.regularisers import Regulariser
 from jaxreg.results.model import Model
 from jaxreg.selection.options import Options
 from jaxreg.selection.reading import read_data
+from jaxreg.selection.repeats import merge_repeats
 from jaxreg.selection.scores import Scorer
 from jaxreg.selection.splits import split_rows
 from jaxreg.solvers.certificate import default_tol
@@ -46,7 +47,12 @@ class Study:
         self._check_targets()
         self.scorer = Scorer(self.loss, data.classes, job.hosts)
         self.scorer.check(options.score, data.weights)
-        self.split = split = split_rows(data, options)
+        split = split_rows(data, options)
+        self.rows = split.counts(data)
+        by_rows = split.single or split.by_row or callable(options.score)
+        if not (self.loss.quadratic or by_rows or data.hosts.many):
+            data, split = merge_repeats(data, split)
+        self.data, self.split = data, split
         self.features = Features.fit(
             data.table, split.path, data.weights, degree=options.degree, unseen=options.unseen
         )

@@ -134,10 +134,6 @@ def _assemble(study: Study, validation: Validation, order: np.ndarray) -> Sweep:
     path, status = study.in_features(final.path), validation.status.max(axis=1)[in_order]
     freedom, errors = infer(study.plan, lams, path, best) if options.inference else (None, None)
     score, se = validation.score or (None, None)
-    rows = {"fitted": len(split.path), "test": len(split.test)}
-    rows["dropped"] = study.data.n_given - len(study.data.y)
-    if split.single:
-        rows["validation"] = len(split.folds[0][1])
     return Sweep(
         lams=lams[in_order],
         coefs=study.public(np.moveaxis(path.coefs[in_order], -1, 1)),
@@ -165,7 +161,7 @@ def _assemble(study: Study, validation: Validation, order: np.ndarray) -> Sweep:
         cv_name=split.name,
         cv_exact=not split.by_row or bool(split.folds) or study.shortcut_is_exact,
         on_edge=study.per_target(np.isin(best, (0, len(lams) - 1)) & (len(lams) > 1)),
-        rows={name: int(study.data.hosts.total(count)) for name, count in rows.items()},
+        rows=study.rows,
         degrees_of_freedom=curve(freedom),
         standard_errors=None if errors is None else study.public(np.moveaxis(errors, -1, 0)),
     )

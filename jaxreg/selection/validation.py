@@ -121,7 +121,8 @@ def estimate(
     parts = [predictions]
     if of_rows and len(rows) and scorer.is_mean(metric):  # then the rows are read only once
         most = max(numbers // length, min(problem.n, 20_000), 1000)
-        parts = [of_rows(rows[piece]) for piece in sizes.slices(len(rows), most)]
+        most = 2 ** (most.bit_length() - 1)  # which needs no padding
+        parts = [of_rows(rows[start : start + most]) for start in range(0, len(rows), most)]
     pieces = sizes.slices(
         length,
         max(

@@ -27,8 +27,15 @@ class _Turn(NamedTuple):
     count: Array
 
 
-def minimise(system: Supports, reg: Entrywise, theta: Array, gradient: Array, goal: Goal) -> Point:
-    """From θ (…, outputs, n), where the quadratic has this gradient."""
+def minimise(
+    system: Supports,
+    reg: Entrywise,
+    theta: Array,
+    gradient: Array,
+    goal: Goal,
+    most: int | None = None,
+) -> Point:
+    """From θ (…, outputs, n), where the quadratic has this gradient, in at `most` so many turns."""
     gram = system.gram
     xp, shape, size = namespace(theta, gram), theta.shape, gram.shape[-1]
     # Outputs that the Gram matrix couples form one long row; otherwise each is a row of its own.
@@ -67,7 +74,7 @@ def minimise(system: Supports, reg: Entrywise, theta: Array, gradient: Array, go
         return _Turn(new, gradient, residual, barred, turn.done | done, turn.count + 1)
 
     theta, gradient = theta.reshape(rows), gradient.reshape(rows)
-    most = xp.where(xp.any(goal.final), 50 + 2 * size, 30 + size // 4)
+    most = most or xp.where(xp.any(goal.final), 50 + 2 * size, 30 + size // 4)
     nobody = xp.zeros(theta.shape, bool)
     residual = reg.residual(theta, gradient, curvature)
     # An interpolated start has many tiny coordinates, each of which would take a turn to drop.

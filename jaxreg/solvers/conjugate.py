@@ -50,7 +50,7 @@ def newton_step(
     target = proximal_point(reg, theta, gradient * movable, (1 + damping) * diagonal)
     coefs, free = target[:, 1:], np.broadcast_to(movable, theta.shape).copy()
     free[:, 1:] &= reg.inside(coefs)
-    bend, stiffness = reg.bending(coefs)
+    bend, stiffness, _ = reg.bending(coefs)
 
     def product(move: np.ndarray) -> np.ndarray:
         response = hessian(move) + damping * diagonal * move

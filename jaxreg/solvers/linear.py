@@ -85,7 +85,7 @@ def diagonal_of(matrix: Array) -> Array:
 
 
 def solve_each(matrices: np.ndarray, right: np.ndarray, extra: Array = 0.0) -> np.ndarray:
-    """Many positive semi-definite systems, with `extra` on their diagonals. They are overwritten."""
+    """Many positive semi-definite systems, which are overwritten; `extra` joins the diagonals."""
     size = right.shape[-2]
     own, diagonal = np.arange(size), diagonal_of(matrices) + extra
     matrices[..., own, own] = np.where(diagonal > 0, diagonal * (1 + jitter(matrices)), 1)

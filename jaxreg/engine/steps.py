@@ -1,0 +1,97 @@
+"""Two ways to take Newton's step for one fit without its Hessian. `bends` are (k, k, rows)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxreg.engine import sizes
+from jaxreg.engine.design import Design
+from jaxreg.engine.lazy import lazy
+from jaxreg.engine.problem import Problem
+from jaxreg.objective.regularisers import Regulariser
+from jaxreg.solvers import augmented, conjugate
+from jaxreg.solvers.certificate import Goal
+from jaxreg.solvers.conjugate import Step
+from jaxreg.solvers.newton import Lane
+
+
+def affords_rows(problem: Problem) -> bool:
+    k, m, n = problem.outputs, problem.m, problem.n
+    small = k * min(m, n) <= sizes.SPARSE_ORDER and k * k * m * n <= 5 * sizes.CHUNK
+    return small and not problem.job.hosts.many and (not problem.X.sparse or m * n <= sizes.CHUNK)
+
+
+@dataclass
+class _Steps:
+    design: Design
+    rows: np.ndarray
+    lane: Lane
+    reg: Regulariser
+    diagonal: np.ndarray
+
+
+class ByProducts(_Steps):
+    """Conjugate gradients, at any size."""
+
+    least_damping = 1e-3
+
+    def __call__(
+        self, theta: np.ndarray, gradient: np.ndarray, bends: np.ndarray, aim: float, damping: float
+    ) -> Step:
+        design, spread, short = self.design, self.lane.spread, bends.astype(np.float32)
+
+        def hessian(move: np.ndarray) -> np.ndarray:
+            eta = design.times(move)
+            return design.sums(
+                short[0] * eta if len(eta) == 1 else np.einsum("ijr,jr->ir", short, eta)
+            )
+
+        allowed = aim * self.lane.gradient_scale * spread
+        return conjugate.newton_step(
+            hessian,
+            self.diagonal,
+            self.reg,
+            theta,
+            gradient,
+            movable=spread > 0,
+            damping=damping,
+            allowed=allowed,
+        )
+
+
+class ByRows(_Steps):
+    """On the weighted rows, where they are few: sure at any rank and scale."""
+
+    least_damping = 1.0
+
+    def __call__(
+        self, theta: np.ndarray, gradient: np.ndarray, bends: np.ndarray, aim: float, damping: float
+    ) -> Step:
+        lane, k, bends = self.lane, len(theta), bends[..., self._used] * (1 + damping)
+        values, vectors = np.linalg.eigh(bends.T) if k > 1 else (bends[0].T, np.ones((1, 1, 1)))
+        halves = vectors.mT * np.maximum(values, 0)[..., None] ** 0.5
+        root = (halves[..., None] * self._Z[:, None, None]).reshape(k * len(halves), -1)
+        # The best bias follows the coefficients.
+        halves = halves.reshape(-1, k) * lane.spread[0, 0]
+        inverse = np.linalg.pinv(halves.T @ halves, 1e-13, hermitian=True)
+        lever = inverse @ (halves.T @ root)
+        root -= halves @ lever
+        if len(root) > root.shape[1]:
+            root = np.linalg.qr(root, mode="r")
+        slope = gradient[:, 1:] - (gradient[:, 0] @ lever).reshape(k, -1)
+        goal = Goal(lane.spread[0, 1:], aim * lane.gradient_scale, np.inf)
+        coefs, _, _ = augmented.minimise(
+            root, self.reg, theta[:, 1:], slope, goal, self.design.X.job.advance
+        )
+        move = (coefs - theta[:, 1:]).ravel()
+        trial = np.column_stack([theta[:, 0] - inverse @ gradient[:, 0] - lever @ move, coefs])
+        decrement = np.sum((root @ move) ** 2) + gradient[:, 0] @ inverse @ gradient[:, 0]
+        return Step(trial, decrement, 1.0, True)
+
+    @lazy
+    def _used(self) -> np.ndarray:
+        return np.unique(self.rows)
+
+    @lazy
+    def _Z(self) -> np.ndarray:
+        return (self.design.X.rows(self._used) - self.design.scaling.centre) * self.design.gain
