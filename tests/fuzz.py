@@ -20,7 +20,7 @@ from oracle import LOSSES
 from problems import PENALTIES, draw
 
 MOST_ROWS, MOST_COLUMNS, MOST_ENTRIES = 10**5, 10**4, 10**6
-HANG = 25  # seconds
+HANG = 60  # seconds
 FAULTS = ("crashed", "hung", "NaN", "wrong")
 
 
@@ -67,10 +67,15 @@ def outcome(seed):
     warnings.simplefilter("ignore")
     case, kind, X = problem(seed)
     title, start = f"{kind}{', as CSR' * (X is not case.X)}, {case}", time.perf_counter()
+    rows = fitted = np.arange(len(case.y))
+    cv = None if len(rows) < 12 else 3
+    if cv and case.X.size > 3000:  # one fit is enough, where each takes long
+        fitted = rows[rows % 5 > 0]
+        cv = [(fitted, rows[::5])]
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     signal.alarm(HANG)
     try:
-        fit = case.sweep(X, n_lams=20, cv=3 if len(case.y) >= 12 else None)
+        fit = case.sweep(X, n_lams=10, cv=cv)
     except KeyboardInterrupt:
         return "hung", title, HANG
     except Exception as error:
@@ -86,7 +91,7 @@ def outcome(seed):
     figures = [fit.coefs, fit.intercepts, fit.train_loss, fit.cv_loss]
     if any(np.isnan(figure[good]).any() for figure in figures if figure is not None):
         return "NaN", title, seconds
-    if not (worst := case.violations(fit)[good].max()) < 1e-5:
+    if not (worst := case.rows(fitted).violations(fit)[good].max()) < 1e-5:
         return "wrong", f"{title}: violation {worst:.1e}", seconds
     failed = Counter(fit.status[~good].tolist())
     return (

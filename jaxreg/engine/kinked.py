@@ -16,7 +16,7 @@ from jaxreg.solvers.certificate import Goal, Point
 from jaxreg.solvers.quadratic import descend_lanes, settle
 from jaxreg.solvers.supports import Supports
 
-TURNS = 12  # of the active-set method, which rarely needs more on a regular support
+TURNS = 30  # of the active-set method, which rarely needs more on a regular support
 
 
 class Kinked:
@@ -24,7 +24,6 @@ class Kinked:
 
     def __init__(self, gram: np.ndarray, reg: Regulariser, width: int, problem: Problem) -> None:
         self.gram, self.reg, self.width, self.job = gram, reg, width, problem.job
-        self.rows = problem.m
         # On a CPU the active-set method is fastest, and NumPy runs it without compiling.
         self.exact, self._supports = reg.entrywise and not problem.batched, Supports(gram)
 
@@ -33,24 +32,20 @@ class Kinked:
     ) -> Point:
         """At most `width` lanes. Every argument has their axis first, as in `Lane`."""
         self.job.advance()
-        if not self.exact:
-            point = self._descend(reg, theta, gradient, goal)
-        elif self._crowded(theta):
-            point = Point(theta.copy(), gradient.copy(), np.zeros(len(theta), bool))
-        else:
+        if self.exact:
             assert isinstance(reg, Entrywise)
             point = active_set.minimise(self._supports, reg, theta, gradient, goal, most=TURNS)
-        for lane in np.flatnonzero(~point.settled) if reg.selects else ():
+        else:
+            point = self._descend(reg, theta, gradient, goal)
+        # A passing step of Newton's method need not be finished, if it has got most of the way.
+        wanted = ~point.settled & reg.selects & (goal.final | (not self.exact))
+        for lane in np.flatnonzero(wanted):
             found = self._finish(
                 lane, reg, Point(*(f[lane] for f in point)), Goal(*(f[lane] for f in goal))
             )
             for field, value in zip(point, found, strict=True):
                 field[lane] = value
         return point
-
-    def _crowded(self, theta: np.ndarray) -> bool:
-        """Whether far more features are in than the data has rows, as an L2 share allows."""
-        return np.count_nonzero(theta[0]) > len(theta[0]) * (2 * self.rows + 100)
 
     def _finish(self, lane: int, reg: Regulariser, point: Point, goal: Goal) -> Point:
         """One lane that the quick methods have left: its support is singular, or nearly."""
@@ -62,10 +57,12 @@ class Kinked:
         if (copies := point.theta.size // len(gram)) > 1:
             root = np.kron(np.eye(copies), root)
         if root.size <= 8 * sizes.CHUNK:
-            point = augmented.minimise(root, reg, *point[:2], goal, self.job.advance)
+            point = augmented.minimise(
+                root, reg, *point[:2], goal, self.job.advance, 25 if goal.final else 4
+            )
         if isinstance(reg, Entrywise) and not point.settled and goal.final:
             # It reaches further into rounding, once the support is right.
-            return active_set.minimise(Supports(gram), reg, *point[:2], goal, most=3 * TURNS)
+            return active_set.minimise(Supports(gram), reg, *point[:2], goal, most=TURNS)
         return point
 
     @lazy

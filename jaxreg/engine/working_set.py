@@ -47,13 +47,13 @@ class _Fold:
         while done < len(lams):
             needed = held | warm.path.coefs.any(axis=(0, 1, 2)) | (self.reg.factors == 0)
             count = int(needed.sum())
-            if count > min(2 * self.problem.m + 100, sizes.EXACT_ORDER):  # too many for a Hessian
-                rest = FreeFold(self.problem, self.fold).fit(lams[done:], warm)
-                return join([*blocks, rest], axis=0)
             block = lams[done : done + self._length(count)]
             entry = np.where(needed, np.inf, self._entry(foreseen))
             columns = _likeliest(entry, count + min(count, 30 * len(block)) + spare)
             while True:
+                if len(columns) > min(4 * self.problem.m + 300, sizes.EXACT_ORDER):
+                    rest = FreeFold(self.problem, self.fold).fit(lams[done:], warm)
+                    return join([*blocks, rest], axis=0)  # too many for a Hessian
                 path, gradient, missed = self._solve(block, columns, warm)
                 good = int(np.append(missed.any(axis=1), True).argmax())
                 if good == len(block):
@@ -89,7 +89,6 @@ class _Fold:
     ) -> tuple[Path, np.ndarray, np.ndarray]:
         """The path on these columns, J₀'s gradient on all, and which others each λ needs."""
         problem, fold = self.problem, self.fold
-        sizes.refuse_beyond(len(columns), "a fit with this many non-zero coefficients", "raise λ")
         X, reg = problem.X.columns(columns), problem.reg.take(columns)
         part = problem.only_fold(fold, X=X, reg=reg)
         method = GramPath(part) if problem.loss.quadratic else NewtonPath(part)

@@ -9,12 +9,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from jaxreg.objective.arrays import divide
 from jaxreg.objective.regularisers import Regulariser
 from jaxreg.solvers.certificate import STEP_LIMIT, Goal, Point, violation
 from jaxreg.solvers.linear import solve_positive
 
 FIRST_REACH, LAST_REACH = 1e2, 1e10  # of a proximal step, over the inverse of the diagonal
-MAX_TURNS = 40
 MAX_NEWTON = 25  # steps in a turn
 
 
@@ -36,62 +36,73 @@ def minimise(
     gradient: np.ndarray,
     goal: Goal,
     pause: Callable[[], None],
+    turns: int = 25,
 ) -> Point:
-    """From θ (outputs, n), where the quadratic has this gradient. R acts on θ's entries in a row."""
+    """From θ (outputs, n), where the quadratic has this gradient. R acts on all θ's entries."""
     diagonal = np.einsum("ij,ij->j", root, root).reshape(theta.shape).max(axis=0)
-    diagonal = reg.pool(np.maximum(diagonal, 1e-12 * diagonal.max() * (diagonal == 0)))
-    diagonal = np.where(diagonal > 0, diagonal, 1)
+    # A dual this near leaves every residual well within the goal.
+    near = (0.3 * goal.residual) ** 2 / max(divide(diagonal, goal.spread**2).max(), 1e-300)
+    diagonal = reg.pool(diagonal)
+    diagonal = np.where(
+        diagonal > 0, diagonal, np.where(goal.spread > 0, 1e-12 * goal.spread**2, 1)
+    )
 
     def excess(theta: np.ndarray, gradient: np.ndarray) -> float:
         return violation(reg.residual(theta, gradient, None), goal.spread, goal.residual)
 
-    reach, missed = FIRST_REACH, excess(theta, gradient)
-    for _ in range(MAX_TURNS):
+    reach, missed, limit = FIRST_REACH, excess(theta, gradient), STEP_LIMIT**2 * goal.variance
+    for _ in range(turns):
         if missed <= 1 and not goal.final:
             break
         pause()
-        new, solved = _proximal_step(root, reg, theta, gradient, reach / diagonal)
+        new, solved = _proximal_step(root, reg, theta, gradient, reach / diagonal, reach, near)
         moved = root @ (new - theta).ravel()
         # A small residual can hide a long way along a flat valley, which only a long step shows.
-        if (
-            missed <= 1
-            and reach >= LAST_REACH / 100
-            and moved @ moved <= STEP_LIMIT**2 * goal.variance
-        ):
+        if missed <= 1 and reach >= LAST_REACH / 100 and moved @ moved <= limit:
             return Point(theta, gradient, True)
         slope = gradient + (moved @ root).reshape(theta.shape)
-        if not solved and not excess(new, slope) < missed:
+        if not (left := excess(new, slope)) < missed and not solved:
             reach /= 5
             continue
-        if missed > 1 or moved @ moved > STEP_LIMIT**2 * goal.variance:
-            theta, gradient, missed = new, slope, excess(new, slope)
+        if reach == LAST_REACH and left > max(0.9 * missed, 1):  # no minimum, or none within reach
+            break
+        if missed > 1 or moved @ moved > limit:
+            theta, gradient, missed = new, slope, left
         reach = min(reach * (1000 if missed <= 1 else 10 if solved else 1), LAST_REACH)
     return Point(theta, gradient, missed <= 1 and not goal.final)
 
 
 def _proximal_step(
-    root: np.ndarray, reg: Regulariser, theta: np.ndarray, gradient: np.ndarray, steps: np.ndarray
+    root: np.ndarray,
+    reg: Regulariser,
+    theta: np.ndarray,
+    gradient: np.ndarray,
+    steps: np.ndarray,
+    reach: float,
+    near: float,
 ) -> tuple[np.ndarray, bool]:
     """The minimum with ‖d‖²/2·steps added, where the dual is R·d; and whether it was reached."""
     dual, aim = np.zeros(len(root)), theta - steps * gradient
     point = reg.prox(aim, steps)
     for _ in range(MAX_NEWTON):
         move = point - theta
-        slope = dual - root @ move.ravel()
-        if slope @ slope <= 0.01 * np.vdot(move, move / steps):
+        slope, length = dual - root @ move.ravel(), np.vdot(move, move / steps)
+        if slope @ slope <= max(min(near, 0.01 * length), 0.1 * length / reach, 1e-4 * near):
             return point, True
         change = -solve_positive(_dual_hessian(root, reg, point, steps), slope)
         push = (change @ root).reshape(theta.shape)
         # The dual is convex, so its slope along the step rises; its value would cancel.
-        low, high, length, first = 0.0, 1.0, 1.0, slope @ change
-        for _ in range(30):
-            point = reg.prox(aim - length * steps * push, steps)
-            rise = (dual + length * change) @ change - np.vdot(push, point - theta)
-            if rise <= -0.1 * first and (length == 1 or rise >= 0.5 * first):
+        low, high, share, first = 0.0, 1.0, 1.0, slope @ change
+        for _ in range(16):
+            point = reg.prox(aim - share * steps * push, steps)
+            rise = (dual + share * change) @ change - np.vdot(push, point - theta)
+            if rise <= -0.3 * first and (share == 1 or rise >= 0.5 * first):
                 break
-            low, high = (low, length) if rise > 0 else (length, high)
-            length = (low * high) ** 0.5 if low else high / 8
-        dual, aim = dual + length * change, aim - length * steps * push
+            low, high = (low, share) if rise > 0 else (share, high)
+            share = (
+                (low * high) ** 0.5 if low else high * np.clip(first / (first - rise), 0.01, 0.5)
+            )
+        dual, aim = dual + share * change, aim - share * steps * push
     return point, False
 
 
