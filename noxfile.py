@@ -18,12 +18,19 @@ def install(session: nox.Session, group: str) -> None:
     session.install("--no-deps", *nox.project.dependency_groups(PROJECT, "data"))
 
 
+def compile_cache(session: nox.Session) -> dict[str, str]:
+    """Lets a session's processes share what they compile."""
+    folder = str(Path(session.create_tmp(), "compiled").resolve())
+    return {"JAX_COMPILATION_CACHE_DIR": folder, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+
+
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests. Arguments after -- go to pytest."""
     install(session, "test")
     session.run("python", "-c", "import sys, jax; print(sys.version, 'JAX', jax.__version__)")
-    session.run("pytest", "--numprocesses=logical", "--maxprocesses=4", *session.posargs)
+    workers = "--numprocesses=logical", "--maxprocesses=4"
+    session.run("pytest", *workers, *session.posargs, env=compile_cache(session))
 
 
 @nox.session
@@ -73,3 +80,10 @@ def gpu(session: nox.Session) -> None:
     session.run("python", "-c", "import jax; print(jax.devices('gpu'))")
     session.run("pytest", *session.posargs)
     session.run("python", "-m", "benchmarks", "gpu-*")
+
+
+@nox.session
+def fuzz(session: nox.Session) -> None:
+    """Sweep 2,000 random problems. After --, give another count, or a first and a last seed."""
+    install(session, "test")
+    session.run("python", "tests/fuzz.py", *session.posargs, env=compile_cache(session))

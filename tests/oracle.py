@@ -78,7 +78,7 @@ def violation(
     m, theta = weights.sum(), theta.reshape(len(theta), -1)
     mean = weights @ X / m
     sd = np.sqrt(weights @ (X - mean) ** 2 / m)
-    sd *= sd > 1e-14 * abs(mean)
+    sd *= np.ptp(X[weights > 0], axis=0) > 1e-14 * abs(mean)
     size = sd if intercept else np.hypot(sd, mean)  # without a bias nothing is centred
     scale = np.where(sd > 0, sd, np.where(size > 0, size, 1))[:, None] if standardize else 1.0
     sd = np.where(size > 0, size, np.inf)[:, None]

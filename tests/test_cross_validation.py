@@ -10,6 +10,7 @@ from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, TimeSeriesS
 
 import jaxreg
 from jaxreg.engine import sizes
+from jaxreg.selection import repeats
 from jaxreg.selection.options import Options
 from jaxreg.selection.splits import split_rows
 from jaxreg.selection.study import read_data
@@ -274,3 +275,30 @@ def test_held_out_rows_come_later(cv, grouped):
     assert len(parts.folds) == max(int(cv), 1)
     for train, held in [*parts.folds, (parts.path, parts.test)]:
         assert (time[train] // (1 + 2 * grouped)).max() < (time[held] // (1 + 2 * grouped)).min()
+
+
+@pytest.mark.parametrize("loss", ["squared", "softmax"])
+def test_leave_one_out_leaves_the_row_out_of_the_baseline_too(loss):
+    X, y = make(loss, m=20, n=3)
+    options = {"loss": "logistic" if loss == "softmax" else loss, "lams": 1}
+    by_row, by_fold = (jaxreg.sweep(X, y, cv=cv, **options) for cv in ("loo", np.arange(20)))
+    assert_allclose(by_row.metrics["cv"]["loss"], by_fold.metrics["cv"]["loss"])
+
+
+def test_repeated_rows_are_merged_without_a_trace(monkeypatch):
+    X, y = make("logistic", m=20_000, n=3)
+    X, weights = np.sign(X - X.mean(axis=0)), 1 + np.arange(20_000) % 2
+    options = {"loss": "logistic", "weights": weights, "n_lams": 8, "cv": 3, "score": "auc"}
+    merged = jaxreg.sweep(X, y, tol=1e-10, **options)
+    monkeypatch.setattr(repeats, "SAMPLE", 10**6)
+    whole = jaxreg.sweep(X, y, tol=1e-10, **options)
+    assert merged.rows == whole.rows
+    for name in ("lams", "coefs", "train_loss", "cv_loss", "cv_score", "cv_se"):
+        assert_allclose(getattr(merged, name), getattr(whole, name), atol=1e-8)
+
+
+def test_a_column_is_constant_in_a_fold_of_many_rows():
+    X, y = make(m=60_000, n=3)
+    X[:, 2] = np.where(np.arange(60_000) == 0, 5, 0.1)
+    fit = jaxreg.sweep(X, y, lams=1, cv=[(np.arange(10, 60_000), np.arange(10))])
+    assert fit.coef[2] == 0

@@ -1,11 +1,16 @@
 """Compilation, progress, Ctrl-C, threads, and what a sweep leaves untouched."""
 
 import _thread
+import gc
+import pickle
 import signal
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import jax
 import numpy as np
+import psutil
 import pytest
 from jax import monitoring
 from numpy.testing import assert_array_equal
@@ -53,6 +58,30 @@ def test_threads_get_the_same_result_and_leave_everything_as_it_was():
         for together, expected in zip(pool.map(sweep, MODELS), alone, strict=True):
             assert_array_equal(together, expected)
     assert threadpool_info() == before
+
+
+def test_jax_and_numpy_keep_their_settings():
+    def settings():
+        return dict(jax.config.values), np.geterr(), pickle.dumps(np.random.get_state())  # noqa: NPY002
+
+    before = settings()
+    for loss, penalty, shape in MODELS:
+        jaxreg.sweep(*make(loss, *shape), loss=loss, penalty=penalty, n_lams=20, cv=3, test=0.2)
+    assert settings() == before
+    assert jax.numpy.ones(1).dtype == np.float32
+
+
+def test_memory_levels_off_over_500_sweeps_of_varied_shapes():
+    rng, held = np.random.default_rng(0), []
+    for turn in range(500):
+        loss, penalty, _ = MODELS[turn % 5]
+        X, y = make(loss, rng.integers(65, 97), rng.integers(3, 30), turn)
+        jaxreg.sweep(X, y, loss=loss, penalty=penalty, lams=[30, 20, 15], cv=2)
+        if turn % 250 == 249:
+            gc.collect()
+            held.append((psutil.Process().memory_info().rss, sys.getallocatedblocks()))
+    assert held[1][0] - held[0][0] < 20e6
+    assert held[1][1] - held[0][1] < 5000
 
 
 def test_ctrl_c_stops_every_worker(monkeypatch, request):

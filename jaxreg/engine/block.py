@@ -8,7 +8,6 @@ import numpy as np
 from jaxreg.engine.kinked import Kinked
 from jaxreg.engine.passes import Passes
 from jaxreg.engine.problem import Problem
-from jaxreg.engine.steps import affords_rows
 from jaxreg.objective.losses import Squared
 from jaxreg.solvers import newton
 from jaxreg.solvers.metric import (
@@ -62,6 +61,11 @@ def form_of(problem: Problem) -> str:
     ):
         return "coupled"
     return "each" if problem.reg.ridge and problem.loss.link == "softmax" else "shared"
+
+
+def is_clumsy(problem: Problem) -> bool:
+    """Whether a kinked penalty would meet a Hessian that leaves out how the classes interact."""
+    return form_of(problem) == "shared" and not problem.reg.smooth and not problem.loss.quadratic
 
 
 def has_own_hessians(problem: Problem) -> bool:
@@ -133,10 +137,7 @@ class Driver:
             Squared(), block.positions[0], flat, np.zeros(2), coarse=False, form="shared"
         )[0, :, 0]
         exact = newton.mean_square_by(covariance, softmax=self.softmax)
-        most = newton.MAX_STEPS if self.coupled else 3000
-        if block.lanes.strength[0] > 0 and self.problem.reg.selects and affords_rows(self.problem):
-            most //= 5  # the plan has a surer method for what is left
-        for step in range(most):
+        for step in range(newton.MAX_STEPS if self.coupled else 3000):
             state = self._absorb(block, state, False, valued=True)
             if self.coupled or step % (10 * self.patience + 10) == 0:
                 model = self.model(block, 0, state.theta[0], state.optimality[0], coarse=False)

@@ -29,7 +29,7 @@ class PerTarget:
 
 def as_ridge(problem: Problem) -> Problem:
     """Least squares with the L2 penalty on the same design, for the sake of its spectrum."""
-    if problem.loss.quadratic and problem.reg.ridge and problem.outputs == 1:
+    if problem.is_ridge:
         return problem
     excluded = (problem.reg.lower == 0) & (problem.reg.upper == 0)
     factors = np.where(excluded, np.inf, problem.reg.factors)

@@ -21,7 +21,7 @@ EXACT = 1e-4  # a residual this far within the goal is rounding, and leaves no s
 
 class GramPath:
     def __init__(self, problem: Problem) -> None:
-        sizes.refuse_beyond(problem.n, "this penalty", "use fewer features")
+        sizes.refuse_beyond(problem.n, "this fit", "use fewer features")
         self.problem = problem
         self.parallel = problem.n > 150 or not problem.reg.entrywise
 

@@ -27,7 +27,7 @@ def hold(values: Values, fitted: np.ndarray, job: Job, *, selecting: bool) -> Ma
     matrix = Matrix(values, job)
     if selecting and matrix.in_memory and min(len(fitted), matrix.shape[1]) > sizes.SPARSE_ORDER:
         # Indicators and counts, even standardised ones, have one value in most rows.
-        sample = matrix.rows(fitted[:: len(fitted) // 100])
+        sample = matrix.rows(fitted[:: len(fitted) // 100 + 1])
         if (sample != (usual := np.median(sample, axis=0))).mean() < RARE:
             from jaxreg.engine.sparse_matrix import SparseMatrix
 

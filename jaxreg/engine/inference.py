@@ -15,7 +15,7 @@ def infer(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The degrees of freedom (L, targets), not counting the bias, and the standard errors
     (targets, outputs, 1 + n) at each target's `best` λ."""
-    return (_by_spectrum if plan.is_ridge else _by_hessian)(plan, lams, path, best)
+    return (_by_spectrum if plan.problem.is_ridge else _by_hessian)(plan, lams, path, best)
 
 
 def _by_spectrum(

@@ -11,12 +11,12 @@ from jaxreg.engine import sizes
 from jaxreg.engine.lazy import lazy
 from jaxreg.engine.problem import Problem
 from jaxreg.objective.regularisers import Entrywise, Regulariser
-from jaxreg.solvers import active_set, augmented
+from jaxreg.solvers import active_set
 from jaxreg.solvers.certificate import Goal, Point
 from jaxreg.solvers.quadratic import descend_lanes, settle
 from jaxreg.solvers.supports import Supports
 
-TURNS = 30  # of the active-set method, which rarely needs more on a regular support
+TURNS = 20  # of the active set in a passing step. More mean a singular support, which is rescued
 
 
 class Kinked:
@@ -32,42 +32,14 @@ class Kinked:
     ) -> Point:
         """At most `width` lanes. Every argument has their axis first, as in `Lane`."""
         self.job.advance()
-        if self.exact:
-            assert isinstance(reg, Entrywise)
-            point = active_set.minimise(self._supports, reg, theta, gradient, goal, most=TURNS)
-        else:
+        if not self.exact:
             point = self._descend(reg, theta, gradient, goal)
-        # A passing step of Newton's method need not be finished, if it has got most of the way.
-        wanted = ~point.settled & reg.selects & (goal.final | (not self.exact))
-        for lane in np.flatnonzero(wanted):
-            found = self._finish(
-                lane, reg, Point(*(f[lane] for f in point)), Goal(*(f[lane] for f in goal))
-            )
-            for field, value in zip(point, found, strict=True):
-                field[lane] = value
-        return point
-
-    def _finish(self, lane: int, reg: Regulariser, point: Point, goal: Goal) -> Point:
-        """One lane that the quick methods have left: its support is singular, or nearly."""
-        own, shape = self.gram.ndim > 2, (len(reg.strength), *point.theta.shape)
-        gram = self.gram[lane] if own else self.gram
-        root = augmented.root_of(gram) if own else self._root
-        lower, upper = (np.broadcast_to(bound, shape)[lane, :1] for bound in (reg.lower, reg.upper))
-        reg = replace(reg, strength=reg.strength[lane], lower=lower, upper=upper)
-        if (copies := point.theta.size // len(gram)) > 1:
-            root = np.kron(np.eye(copies), root)
-        if root.size <= 8 * sizes.CHUNK:
-            point = augmented.minimise(
-                root, reg, *point[:2], goal, self.job.advance, 25 if goal.final else 4
-            )
-        if isinstance(reg, Entrywise) and not point.settled and goal.final:
-            # It reaches further into rounding, once the support is right.
-            return active_set.minimise(Supports(gram), reg, *point[:2], goal, most=TURNS)
-        return point
-
-    @lazy
-    def _root(self) -> np.ndarray:
-        return augmented.root_of(self.gram)
+            if point.settled.all() or not reg.entrywise:
+                return point
+            theta, gradient, _ = point
+        assert isinstance(reg, Entrywise)
+        most = TURNS * (3 if np.any(goal.final) else 1)
+        return active_set.minimise(self._supports, reg, theta, gradient, goal, most=most)
 
     def _descend(
         self, reg: Regulariser, theta: np.ndarray, gradient: np.ndarray, goal: Goal
@@ -91,6 +63,7 @@ class Kinked:
             return Point(*(field[0] for field in descend(alone)))
 
         points = descend(lanes)
+        # Only here can a user's penalty get exact steps.
         for i in np.flatnonzero(~points.settled) if not reg.selects else ():
             lane, point = jax.tree.map(lambda field, i=i: field[i], (lanes, points))
             own = replace(self._padded, strength=lane[0], lower=lane[1], upper=lane[2])

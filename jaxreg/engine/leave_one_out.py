@@ -25,12 +25,25 @@ LEAST_SLACK = 1e-7  # of 1 − leverage
 def leave_one_out(plan: Plan, lams: np.ndarray, path: Path) -> Callable[[slice], np.ndarray]:
     """For a slice of the path, η (L, targets, outputs, rows) of each row when it is left out."""
     problem = plan.problem
-    if plan.is_ridge:
+    if plan.problem.is_ridge:
         return partial(_exact, plan.ridge.final, lams)
     if problem.reg.ridge and not problem.tall:
         projection = whitened(plan.ridge.final, problem, lams[-1] / problem.cells.weights[0])
         return _approximate(projection.problem, problem, lams, path)
     return _approximate(problem, problem, lams, path)
+
+
+def bias_left_out(problem: Problem) -> np.ndarray:
+    """The same for the bias-only model: exact for squared loss and softmax, else one step."""
+    rows = problem.folds[0]
+    y, shares = rowwise.rows_last(problem.y, rows), problem.shares(0)[rows]
+    eta = rowwise.predictors(problem, rows, baseline(problem, 0).as_path())
+    pulls = rowwise.per_row("slopes", problem.loss, eta, y) * shares * problem.intercept
+    if problem.loss.link == "softmax":
+        odds = np.exp(eta - eta.max(axis=2, keepdims=True))
+        return np.log(odds / odds.sum(axis=2, keepdims=True) * (1 - shares) + pulls)
+    bends = np.einsum("ltkkr->ltkr", rowwise.per_row("curvatures", problem.loss, eta, y)) * shares
+    return eta + divide(pulls, bends.sum(axis=-1, keepdims=True) - bends)
 
 
 def _exact(design: Decomposition, lams: np.ndarray, piece: slice) -> np.ndarray:

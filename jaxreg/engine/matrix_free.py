@@ -65,18 +65,19 @@ class FreeFold:
             np.append(problem.intercept, self.scaling.spread)[None],
             problem.shares(fold),
         )
-        self.steps = ByRows if affords_rows(problem) else ByProducts
-        held = problem.X.for_rows(shares > 0) if self.steps is ByProducts else (problem.X,) * 2
+        # Products are quicker, until ill-conditioning makes them many.
+        self.has_rows, self.by_rows = affords_rows(problem), False
+        held = (problem.X,) * 2 if self.has_rows else problem.X.for_rows(shares > 0)
         self.exact, self.rough = (Design(X, self.scaling) for X in held)
 
         rows = np.arange(sizes.padded(len(shares), 4 if len(shares) < 10_000 else 64)) % len(shares)
         y, offset = (rowwise.rows_last(part, rows)[0] for part in (problem.y, problem.offset))
         self.targets = jax.device_put(Targets(y, offset, sizes.pad(shares[None], rows.shape)))
         self.diagonal = np.where(self.spread > 0, self.spread**2, 1) * self.base.curvature[0]
-        self.diagonal[0, 1:] = self.reg.pool(self.diagonal[0, 1:])
         self.damping, self.slack = 0.0, 1.0
 
-    def fit(self, lams: np.ndarray, warm: Warm | None = None) -> Path:
+    def fit(self, lams: np.ndarray, warm: Warm | None = None, guesses: Path | None = None) -> Path:
+        """From the `warm` fit on, or from another method's `guesses` where they are better."""
         problem, k, softmax = (
             self.problem,
             self.problem.outputs,
@@ -84,13 +85,18 @@ class FreeFold:
         )
         coefs, intercepts = np.empty((len(lams), 1, k, problem.n)), np.empty((len(lams), 1, k))
         optimality, losses, status = np.zeros((3, len(lams), 1))
-        start = (warm.path if warm else self.base.as_path()).at((-1, 0))
-        theta = self.scaling.from_user(start.coefs, start.intercepts)
-        theta[:, 1:] = self.reg.clip(theta[:, 1:])
-        point, known, base = self._evaluate(theta), list[_Known](), self.base
+        base, known = self.base, list[_Known]()
+        point = self._evaluate(self._theta_of(warm.path if warm else base.as_path(), -1))
         for index, strength in enumerate(lams * self.per_lam):
             bounds = self.reg.lower, self.reg.upper
             lane = Lane(strength, *bounds, self.spread, base.gradient_scale[0], base.unit[0])
+            if guesses:
+                guess = self._evaluate(self._theta_of(guesses, index))
+                penalty = lane.bind(self.reg).value
+                if guess.loss + penalty(guess.theta[:, 1:]) < point.loss + penalty(
+                    point.theta[:, 1:]
+                ):
+                    point = guess
             point, optimality[index], status[index] = self._solve(lane, point, known)
             known = known[-3 if self.reg.smooth else -1 :] if status[index] == CONVERGED else []
             known.append(_Known(np.log(strength), point.theta, point.gradient / strength))
@@ -101,6 +107,11 @@ class FreeFold:
         intercepts -= softmax * intercepts.mean(axis=2, keepdims=True)
         return Path(coefs, intercepts, optimality, status.astype(int), losses)
 
+    def _theta_of(self, path: Path, index: int) -> np.ndarray:
+        theta = self.scaling.from_user(path.coefs[index, 0], path.intercepts[index, 0])
+        theta[:, 1:] = self.reg.clip(theta[:, 1:])
+        return theta
+
     def _solve(self, lane: Lane, point: _Point, known: list[_Known]) -> tuple[_Point, float, int]:
         """The fit at one λ, its optimality and its status."""
         reg, tol = lane.bind(self.reg), self.problem.tol
@@ -110,7 +121,7 @@ class FreeFold:
             optimality = lane.violation(residual)
             if optimality <= tol and not settled:
                 # The step that remains is short, even were it far slacker than any so far.
-                slack = max(1e3, 30 * self.slack) if self.steps is ByProducts else 1e12
+                slack = 1e12 if self.has_rows else max(1e3, 30 * self.slack)
                 settled = self._short(slack * np.vdot(residual, divide(residual, self.diagonal)))
             if (optimality <= tol and settled) or turn == MAX_ROUNDS:
                 break
@@ -150,18 +161,22 @@ class FreeFold:
         lane = whole._replace(lower=reg.lower, upper=reg.upper, spread=self.spread[:, kept])
         first = exact._replace(theta=exact.theta[:, kept], gradient=exact.gradient[:, kept])
         point, steps, settled = self._try(design, reg, first, start[:, kept]) or first, None, False
-        for _ in range(MAX_STEPS):
+        for turn in range(MAX_STEPS):
             optimality = lane.violation(lane.residual(reg, point.theta, point.gradient))
-            if optimality <= 0.98 * tol and point is not first and self.steps is ByProducts:
+            if optimality <= 0.98 * tol and point is not first and not self.has_rows:
                 break
             bends = self._bends(lane, point, optimality)
             if steps is None:
-                steps = self.steps(
-                    design, self.rows, lane, reg, self._refreshed(design, reg, bends, kept)
+                diagonal, most = self._refreshed(design, bends, kept), 60 if self.has_rows else 1000
+                steps = (ByRows if self.by_rows else ByProducts)(
+                    design, self.rows, lane, reg, diagonal, most
                 )
             step = steps(
                 point.theta, point.gradient, bends, _aim(optimality, tol, reg), self.damping
             )
+            if self.has_rows and not self.by_rows and (turn > 10 or not step.solved):
+                self.by_rows, self.damping, steps = True, 0.0, None
+                continue
             self.slack = max(self.slack, step.slack)
             if (
                 settled := optimality <= tol
@@ -210,12 +225,9 @@ class FreeFold:
         bends = sums.lane_bends(eta, self.targets, self.problem.loss, _FIRST, caution)
         return np.asarray(bends)[0, ..., : point.eta.shape[1]]
 
-    def _refreshed(
-        self, design: Design, reg: Regulariser, bends: np.ndarray, kept: np.ndarray
-    ) -> np.ndarray:
+    def _refreshed(self, design: Design, bends: np.ndarray, kept: np.ndarray) -> np.ndarray:
         """The Hessian's diagonal on these columns, which is remembered."""
         diagonal = design.squares(np.trace(bends)[None] / len(bends))
-        diagonal[0, 1:] = reg.pool(diagonal[0, 1:])
         self.diagonal[:, kept] = np.where(diagonal > 0, diagonal, self.diagonal[:, kept])
         return self.diagonal[:, kept]
 

@@ -15,6 +15,7 @@ from jaxreg.engine.baseline import baseline
 from jaxreg.engine.block import Block, Driver, Ends, Model, form_of, has_own_hessians, take
 from jaxreg.engine.passes import Passes
 from jaxreg.engine.problem import Path, Problem, Warm
+from jaxreg.engine.steps import affords_rows
 from jaxreg.objective.arrays import lift
 from jaxreg.solvers import newton
 from jaxreg.solvers.certificate import CONVERGED, MAX_STEPS
@@ -104,6 +105,8 @@ class _Table:
                 own = slice(place, None, piece.stop - piece.start)  # its lane in each fold
                 models[index] = Model(take(model.metric, own)) if self.driver.own else model
             model = models[anchors[piece][-1]]
+            if (self.status[:, anchors[piece]] == MAX_STEPS).mean() > 0.5 and self._is_rescued:
+                return
 
         def fill(indices: np.ndarray) -> None:
             self._solve_between(indices, anchors, self._model_between(indices, models))
@@ -187,6 +190,9 @@ class _Table:
     def _solve_alone(self, where: Where) -> None:
         """Each of these lanes that has not converged, from the nearest one above it that has."""
         failed = self.status[where] != CONVERGED
+        if self._is_rescued:
+            self.status[where] = np.where(failed, MAX_STEPS, CONVERGED)
+            return
         for position, index in zip(where[0][failed], where[1][failed], strict=True):
             # Only anchors and this block's lanes, for other threads are filling in the rest.
             usable = np.isin(np.arange(index), np.append(self.anchors, where[1]))
@@ -195,6 +201,12 @@ class _Table:
             state = self._start(block, self._latest(usable)[[position]], known=False)
             self._record(lane, self.driver.alone(block, state))
             self.problem.job.advance(1)
+
+    @property
+    def _is_rescued(self) -> bool:
+        """Whether the plan has a quicker way than ours for the lanes that fail."""
+        reg = self.problem.reg
+        return self.lams[-1] > 0 and reg.selects and not reg.smooth and affords_rows(self.problem)
 
     def _all_folds(self, indices: np.ndarray) -> Where:
         count = len(self.origins)

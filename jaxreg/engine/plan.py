@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxreg.data.checks import physical_memory, refuse_beyond_memory
+from jaxreg.data.checks import physical_memory
 from jaxreg.engine import rowwise, sizes
 from jaxreg.engine.baseline import baseline
+from jaxreg.engine.block import is_clumsy
 from jaxreg.engine.composite import PerTarget, Whitened, as_ridge
 from jaxreg.engine.gram import GramPath
 from jaxreg.engine.lazy import lazy
@@ -15,11 +16,10 @@ from jaxreg.engine.matrix_free import FreeFold, MatrixFreePath
 from jaxreg.engine.newton import NewtonPath
 from jaxreg.engine.problem import Method, Path, Problem, Warm, join
 from jaxreg.engine.ridge import Ridge
-from jaxreg.engine.steps import affords_rows
 from jaxreg.engine.twins import share_equally
 from jaxreg.engine.working_set import WorkingSetPath
 from jaxreg.objective.penalties import PENALTIES, regulariser
-from jaxreg.solvers.certificate import CONVERGED, DIVERGED, MAX_STEPS, NO_OPTIMUM
+from jaxreg.solvers.certificate import CONVERGED, DIVERGED, ILL_CONDITIONED, MAX_STEPS, NO_OPTIMUM
 
 LONGEST_FALL = 0.5  # of λ from one fit to the next, for a penalty that selects features
 
@@ -37,13 +37,8 @@ class Plan:
         design = as_ridge(self.problem)
         return Ridge(design if design is self.problem else design.only_fold(0))
 
-    @property
-    def is_ridge(self) -> bool:
-        return self.problem.loss.quadratic and self.problem.reg.ridge and self.problem.outputs == 1
-
     def fit(self, lams: np.ndarray, *, losses_suffice: bool = False) -> Iterator[Path]:
-        _refuse_beyond_memory(self.problem, len(lams))
-        if self.is_ridge and not self._matrix_free:
+        if self.problem.is_ridge and not self._matrix_free:
             return self._rescued(self.ridge.fit(lams, losses_suffice=losses_suffice), lams)
         positive, parts = lams[lams > 0], []
         if len(positive):
@@ -87,7 +82,11 @@ class Plan:
         steps = _with_stepping_stones(lams, self.tops.max())
         self.problem.job.expect((len(steps) - len(lams)) * len(self.problem.folds))
         wanted = slice(None) if len(steps) == len(lams) else np.isin(steps, lams)
-        for fold, path in enumerate(self._rescued(self._method(steps).fit(steps), steps)):
+        method = self._method(steps)
+        paths = method.fit(steps)
+        if isinstance(method, GramPath | NewtonPath | Whitened):
+            paths = self._rescued(paths, steps)
+        for fold, path in enumerate(paths):
             path = path.at(wanted)
             if self.problem.reg.lasso:
                 path = share_equally(self.problem, fold, path)
@@ -98,13 +97,15 @@ class Plan:
     def _rescued(self, paths: Iterator[Path], lams: np.ndarray) -> Iterator[Path]:
         """Fits that ran out of steps are tried again, by a method that shares no weakness."""
         problem = self.problem
-        possible = problem.reg.selects and problem.targets == 1 and not self._matrix_free
+        possible = problem.reg.selects and problem.targets == 1
+        # The exact methods' verdict of ill-conditioning stands.
+        open_verdicts = (MAX_STEPS, DIVERGED) + (ILL_CONDITIONED,) * (not problem.reg.entrywise)
         for fold, path in enumerate(paths):
-            failed = np.flatnonzero(np.isin(path.status[:, 0], (MAX_STEPS, DIVERGED)) & (lams > 0))
-            if possible and len(failed) and affords_rows(problem):
+            failed = np.flatnonzero(np.isin(path.status[:, 0], open_verdicts) & (lams > 0))
+            if possible and len(failed):
                 before = slice(failed[0] - 1, failed[0])
                 warm = Warm(lams[before], path.at(before)) if failed[0] else None
-                again = FreeFold(problem, fold).fit(lams[failed], warm)
+                again = FreeFold(problem, fold).fit(lams[failed], warm, path.at(failed))
                 better, path = again.status[:, 0] == CONVERGED, Path(*path[:4])
                 for field, found in zip(path[:4], again[:4], strict=True):
                     field[failed[better]] = found[better]
@@ -118,7 +119,7 @@ class Plan:
         bounds = np.where(excluded, -np.inf, reg.lower), np.where(excluded, np.inf, reg.upper)
         plain = replace(problem, reg=regulariser(PENALTIES["l2"], problem.n, factors, bounds))
         plan, zero = self if reg.ridge else Plan(plain), np.zeros(1)
-        return (plan.ridge if plan.is_ridge else plan._method(zero)).fit(zero)
+        return (plan.ridge if plan.problem.is_ridge else plan._method(zero)).fit(zero)
 
     def _method(self, lams: np.ndarray) -> Method:
         problem, reg = self.problem, self.problem.reg
@@ -128,11 +129,12 @@ class Plan:
         few = problem.cells.has_gram if on_gram else problem.n <= (2000 if problem.batched else 400)
         screened = selective and not (problem.tall and few) and problem.n > 100
         matrix_free = self._matrix_free and lams[-1] > 0
-        if on_gram and not screened and not matrix_free:
+        together = problem.targets == 1 or reg.entrywise or not reg.selects
+        if on_gram and together and not screened and not matrix_free:
             return GramPath(problem)
         if problem.targets > 1:
             return PerTarget(problem, Plan)
-        if matrix_free:
+        if matrix_free or (lams[-1] > 0 and not screened and is_clumsy(problem)):
             return MatrixFreePath(problem)
         if screened:
             return WorkingSetPath(problem)
@@ -155,7 +157,7 @@ class Plan:
         if problem.tall:
             return order > (sizes.SPARSE_ORDER if X.sparse else sizes.MAX_GRAM)
         if X.sparse and problem.m * problem.n > sizes.CHUNK:  # only its kernel may be dense
-            by_kernel = self.is_ridge and order <= sizes.EXACT_ORDER and reg.factors.all()
+            by_kernel = self.problem.is_ridge and order <= sizes.EXACT_ORDER and reg.factors.all()
             return problem.job.hosts.many or not by_kernel
         # The kernel needs all the rows at once.
         fits = 8 * problem.m * problem.n * problem.job.cores < physical_memory() / 2
@@ -206,16 +208,6 @@ def _extent_by_diagonal(problem: Problem) -> tuple[float, float]:
         return 1.0, 1.0
     diagonal = problem.cells.weights[0] * scaling.spread[penalised] ** 2 / factors[penalised]
     return max(diagonal.sum() / 100, diagonal.max()), np.quantile(diagonal, 0.1)
-
-
-def _refuse_beyond_memory(problem: Problem, count: int) -> None:
-    """The result, a copy of it, and the paths that are under way."""
-    paths = 2 + min(len(problem.folds), problem.job.cores)
-    size = count * problem.targets * problem.outputs * problem.n
-    refuse_beyond_memory(
-        8 * paths * size,
-        f"a path has {size:,} coefficients. Use fewer values of λ: with {count:,} it",
-    )
 
 
 def _with_stepping_stones(lams: np.ndarray, top: float) -> np.ndarray:

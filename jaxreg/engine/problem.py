@@ -54,6 +54,10 @@ class Problem:
         return self.n <= max(self.m, 32)
 
     @property
+    def is_ridge(self) -> bool:
+        return self.loss.quadratic and self.reg.ridge and self.outputs == 1
+
+    @property
     def batched(self) -> bool:
         """Whether an accelerator takes the solvers' steps, for many lanes at once."""
         return self.X.compiled and not self.job.on_cpu

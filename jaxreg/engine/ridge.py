@@ -49,10 +49,6 @@ class Decomposition:
     """One fold's design, decomposed no further than the values of λ demand."""
 
     def __init__(self, problem: Problem, fold: int) -> None:
-        order = min(problem.n, problem.m)
-        sizes.refuse_beyond(
-            order, "an exact decomposition", "use λ > 0, and neither components nor inference"
-        )
         self.problem, self.fold = problem, fold
         self.scaling, self.weight = problem.cells.scaling(fold), problem.cells.weights[fold]
         self.factors = np.where(self.scaling.alive, problem.reg.factors, 1)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jaxreg.design.rows import weighted_gram
 from jaxreg.engine import sizes
 from jaxreg.engine.design import Design
 from jaxreg.engine.lazy import lazy
@@ -17,7 +18,10 @@ from jaxreg.solvers.newton import Lane
 
 def affords_rows(problem: Problem) -> bool:
     k, m, n = problem.outputs, problem.m, problem.n
-    small = k * min(m, n) <= sizes.SPARSE_ORDER and k * k * m * n <= 5 * sizes.CHUNK
+    small = (
+        k * min(m, n) <= sizes.SPARSE_ORDER
+        and k * min(k, max(k * n // m, 1)) * m * n <= 10 * sizes.CHUNK
+    )
     return small and not problem.job.hosts.many and (not problem.X.sparse or m * n <= sizes.CHUNK)
 
 
@@ -28,6 +32,7 @@ class _Steps:
     lane: Lane
     reg: Regulariser
     diagonal: np.ndarray
+    most_products: int
 
 
 class ByProducts(_Steps):
@@ -56,6 +61,7 @@ class ByProducts(_Steps):
             movable=spread > 0,
             damping=damping,
             allowed=allowed,
+            most=self.most_products,
         )
 
 
@@ -67,26 +73,30 @@ class ByRows(_Steps):
     def __call__(
         self, theta: np.ndarray, gradient: np.ndarray, bends: np.ndarray, aim: float, damping: float
     ) -> Step:
-        lane, k, bends = self.lane, len(theta), bends[..., self._used] * (1 + damping)
-        values, vectors = np.linalg.eigh(bends.T) if k > 1 else (bends[0].T, np.ones((1, 1, 1)))
-        halves = vectors.mT * np.maximum(values, 0)[..., None] ** 0.5
-        root = (halves[..., None] * self._Z[:, None, None]).reshape(k * len(halves), -1)
+        lane, k, Z = self.lane, len(theta), self._Z
+        bends = bends[..., self._used] * (1 + damping)
+        if len(Z) > Z.shape[1]:
+            root = augmented.root_of(weighted_gram(Z, bends).reshape(theta.size, -1))
+        else:
+            values, vectors = np.linalg.eigh(bends.T)
+            root = (vectors.mT * np.maximum(values, 0)[..., None] ** 0.5)[..., None] * Z[
+                :, None, None
+            ]
+        root = root.reshape(-1, *theta.shape)
         # The best bias follows the coefficients.
-        halves = halves.reshape(-1, k) * lane.spread[0, 0]
-        inverse = np.linalg.pinv(halves.T @ halves, 1e-13, hermitian=True)
-        lever = inverse @ (halves.T @ root)
-        root -= halves @ lever
-        if len(root) > root.shape[1]:
-            root = np.linalg.qr(root, mode="r")
+        ones, root = root[..., 0] * lane.spread[0, 0], root[..., 1:].reshape(len(root), -1)
+        inverse = np.linalg.pinv(ones.T @ ones, 1e-13, hermitian=True)
+        lever = inverse @ (ones.T @ root)
+        root = root - ones @ lever
         slope = gradient[:, 1:] - (gradient[:, 0] @ lever).reshape(k, -1)
         goal = Goal(lane.spread[0, 1:], aim * lane.gradient_scale, np.inf)
-        coefs, _, _ = augmented.minimise(
+        end = augmented.minimise(
             root, self.reg, theta[:, 1:], slope, goal, self.design.X.job.advance
         )
-        move = (coefs - theta[:, 1:]).ravel()
-        trial = np.column_stack([theta[:, 0] - inverse @ gradient[:, 0] - lever @ move, coefs])
+        move = (end.theta - theta[:, 1:]).ravel()
+        trial = np.column_stack([theta[:, 0] - inverse @ gradient[:, 0] - lever @ move, end.theta])
         decrement = np.sum((root @ move) ** 2) + gradient[:, 0] @ inverse @ gradient[:, 0]
-        return Step(trial, decrement, 1.0, True)
+        return Step(trial, decrement, 1.0, end.settled)
 
     @lazy
     def _used(self) -> np.ndarray:
@@ -94,4 +104,5 @@ class ByRows(_Steps):
 
     @lazy
     def _Z(self) -> np.ndarray:
-        return (self.design.X.rows(self._used) - self.design.scaling.centre) * self.design.gain
+        Z = (self.design.X.rows(self._used) - self.design.scaling.centre) * self.design.gain
+        return np.insert(Z, 0, 1, axis=1)

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxreg.engine import rowwise, sizes
 from jaxreg.engine.baseline import baseline
+from jaxreg.engine.block import is_clumsy
 from jaxreg.engine.gram import GramPath
 from jaxreg.engine.matrix_free import FreeFold
 from jaxreg.engine.newton import NewtonPath
@@ -51,10 +52,10 @@ class _Fold:
             entry = np.where(needed, np.inf, self._entry(foreseen))
             columns = _likeliest(entry, count + min(count, 30 * len(block)) + spare)
             while True:
-                if len(columns) > min(4 * self.problem.m + 300, sizes.EXACT_ORDER):
+                if (found := self._solve(block, columns, warm)) is None:
                     rest = FreeFold(self.problem, self.fold).fit(lams[done:], warm)
-                    return join([*blocks, rest], axis=0)  # too many for a Hessian
-                path, gradient, missed = self._solve(block, columns, warm)
+                    return join([*blocks, rest], axis=0)
+                path, gradient, missed = found
                 good = int(np.append(missed.any(axis=1), True).argmax())
                 if good == len(block):
                     break
@@ -86,14 +87,23 @@ class _Fold:
 
     def _solve(
         self, lams: np.ndarray, columns: np.ndarray, warm: Warm
-    ) -> tuple[Path, np.ndarray, np.ndarray]:
-        """The path on these columns, J₀'s gradient on all, and which others each λ needs."""
+    ) -> tuple[Path, np.ndarray, np.ndarray] | None:
+        """The path on these columns, J₀'s gradient on all, and which others each λ needs.
+
+        None if their Hessian is too large, or too nearly singular, to be of use.
+        """
         problem, fold = self.problem, self.fold
+        if len(columns) > min(4 * problem.m + 300, sizes.EXACT_ORDER):
+            return None
         X, reg = problem.X.columns(columns), problem.reg.take(columns)
         part = problem.only_fold(fold, X=X, reg=reg)
+        if is_clumsy(part):
+            return None
         method = GramPath(part) if problem.loss.quadratic else NewtonPath(part)
         start = warm.path._replace(coefs=warm.path.coefs[..., columns])
         [path] = method.fit(lams, Warm(warm.lams, start))
+        if (path.status != CONVERGED).any():
+            return None
 
         eta = rowwise.predictors(part, np.arange(len(problem.y)), path)
         slopes = rowwise.weighted_slopes(problem, fold, eta)[:, 0]
@@ -103,7 +113,7 @@ class _Fold:
         else:
             gradient = problem.design(fold).sums(slopes)[..., 1:]
         missed = self._entry(gradient) > lams[:, None]
-        missed[:, columns] = missed[path.status[:, 0] != CONVERGED] = False
+        missed[:, columns] = False
         coefs = np.zeros((*path.intercepts.shape, problem.n))
         coefs[..., columns] = path.coefs
         # With nothing missed, the other columns add nothing to the certificate but its unit.

@@ -12,6 +12,7 @@ from jax.tree_util import register_dataclass
 from jaxreg.data.checks import finite_array, suggestion
 from jaxreg.design.moments import Moments, weighted_mean
 from jaxreg.design.scaling import Scaling, scaling_of
+from jaxreg.design.sparse import is_sparse
 from jaxreg.objective.arrays import Array, dot
 from jaxreg.objective.losses import AbstractLoss, Softmax, as_loss
 from jaxreg.objective.penalties import PENALTIES, as_penalty, regulariser
@@ -190,6 +191,8 @@ def _array(name: str, value: Any) -> Array:
     """A float array: traced if it came so, and otherwise NumPy's and known to be finite."""
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
         return jnp.asarray(value) * 1.0
+    if is_sparse(value):
+        raise ValueError(f"{name} is sparse, but the pure functions take dense arrays: use sweep")
     single = getattr(value, "dtype", None) == np.float32
     return finite_array(name, value).astype(np.float32 if single else np.float64, copy=False)
 

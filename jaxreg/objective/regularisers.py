@@ -17,11 +17,30 @@ from jaxreg.objective.arrays import Array, divide, lift, like, namespace, safe_s
 
 
 class Bending(NamedTuple):
-    """A penalty's Hessian, which is never formed."""
+    """A penalty's Hessian on θ's face: diag(across), less across·u·uᵀ for each group's u."""
 
-    times: Callable[[Array], Array]
-    diagonal: Array
-    steepest: Array  # each entry's only curvature other than 0, along any direction
+    across: Array
+    along: Array = None  # the unit vectors u, side by side
+    groups: Array = None
+
+    def times(self, move: Array) -> Array:
+        if self.along is None:
+            return self.across * move
+        return self.across * (move - self.along * group_sums(self.along * move, self.groups))
+
+    @property
+    def diagonal(self) -> Array:
+        return self.across if self.along is None else self.across * (1 - self.along**2)
+
+
+def group_sums(entries: Array, groups: Array) -> Array:
+    """The sum over each feature's group and all outputs: (…, 1, n)."""
+    entries = entries.sum(axis=-2, keepdims=True)
+    if namespace(entries, groups) is jnp:
+        return jnp.zeros_like(entries).at[..., groups].add(entries)[..., groups]
+    if entries.size > len(groups):
+        groups = (np.arange(0, entries.size, len(groups))[:, None] + groups).ravel()
+    return np.bincount(groups, entries.ravel())[groups].reshape(entries.shape)
 
 
 @dataclass(frozen=True)
@@ -59,7 +78,7 @@ class Regulariser:
         raise NotImplementedError
 
     def prox(self, theta: Array, step: Array) -> Array:
-        """The u that minimises ‖u − θ‖²/2·step + value(u), for steps from `pool`."""
+        """The u that minimises ‖u − θ‖²/2·step + value(u), for steps from `pool` if traced."""
         raise NotImplementedError
 
     def residual(self, theta: Array, gradient: Array, variance: Array) -> Array:
@@ -206,8 +225,7 @@ class Entrywise(Regulariser):
         return xp.diag(xp.broadcast_to(self.l2, theta.shape).ravel())
 
     def bending(self, theta: Array) -> Bending:
-        l2 = self.l2
-        return Bending(lambda move: l2 * move, l2, l2)
+        return Bending(self.l2)
 
     def pull(self, gradient: Array) -> Array:
         return _ratio(abs(gradient), self.l1).max(axis=-2, keepdims=True)
@@ -235,13 +253,7 @@ class Grouped(Regulariser):
         return self.strength * self.factors * self.sizes**0.5
 
     def _sums(self, entries: Array) -> Array:
-        """The sum over each feature's group: (…, 1, n)."""
-        entries = entries.sum(axis=-2, keepdims=True)
-        if namespace(entries, self.groups) is jnp:
-            return jnp.zeros_like(entries).at[..., self.groups].add(entries)[..., self.groups]
-        n = len(self.groups)
-        slots = (np.arange(0, entries.size, n)[:, None] + self.groups).ravel()
-        return np.bincount(slots, entries.ravel())[slots].reshape(entries.shape)
+        return group_sums(entries, self.groups)
 
     def _norms(self, theta: Array) -> Array:
         return safe_sqrt(self._sums(theta**2))
@@ -252,9 +264,19 @@ class Grouped(Regulariser):
     def prox(self, theta: Array, step: Array) -> Array:
         theta = _clip(theta, self.lower, self.upper)
         norms, threshold = self._norms(theta), step * self._holds
-        return theta * namespace(theta, threshold).where(
-            norms >= threshold, 1 - divide(threshold, norms), 0
-        )
+        if namespace(theta, threshold) is jnp:
+            return theta * jnp.where(norms >= threshold, 1 - divide(threshold, norms), 0)
+        # Steps may differ within a group here. Its new norm t solves ‖θ/(t + threshold)‖ = 1,
+        # and Newton's method on the reciprocal climbs to that from 0, at once if they are equal.
+        norms, threshold = np.zeros_like(norms), np.maximum(threshold, 1e-30 * norms + 1e-300)
+        for _ in range(40):
+            squares = (theta / (norms + threshold)) ** 2
+            total = self._sums(squares)
+            if total.max() < 1 + 1e-14:
+                break
+            slope = self._sums(squares / (norms + threshold)) + 1e-300
+            norms += np.maximum(total**0.5 - 1, 0) * (total / slope)
+        return theta * (norms / (norms + threshold))
 
     def residual(self, theta: Array, gradient: Array, variance: Array) -> Array:
         xp = namespace(theta, gradient)
@@ -271,21 +293,12 @@ class Grouped(Regulariser):
         return self.clip(namespace(exact).where(held, exact, nearby))
 
     def pool(self, curvature: Array) -> Array:
-        if namespace(curvature, self.groups) is jnp:
-            return jnp.zeros_like(curvature).at[self.groups].max(curvature)[self.groups]
-        largest = np.zeros_like(curvature)
-        np.maximum.at(largest, self.groups, curvature)
-        return largest[self.groups]
+        return jnp.zeros_like(curvature).at[self.groups].max(curvature)[self.groups]
 
     def bending(self, theta: Array) -> Bending:
         """A norm curves across its own direction only."""
         norms = self._norms(theta)
-        across, along = divide(self._holds, norms), divide(theta, norms)
-
-        def times(move: Array) -> Array:
-            return across * (move - along * self._sums(along * move))
-
-        return Bending(times, across * (1 - along**2), across)
+        return Bending(divide(self._holds, norms), divide(theta, norms), self.groups)
 
     def _across_kinks(self, theta: Array, trial: Array) -> Array:
         return (self._sums(theta * trial) <= 0) & (self._holds > 0)

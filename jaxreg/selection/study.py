@@ -19,6 +19,7 @@ from jaxreg.objective.losses import Softmax, as_loss
 from jaxreg.objective.penalties import GroupLasso, as_penalty, regulariser
 from jaxreg.objective.regularisers import Regulariser
 from jaxreg.results.model import Model
+from jaxreg.selection.limits import refuse_too_large
 from jaxreg.selection.options import Options
 from jaxreg.selection.reading import read_data
 from jaxreg.selection.repeats import merge_repeats
@@ -84,6 +85,7 @@ class Study:
             held_out=[validation for _, validation in pairs],
             job=job,
         )
+        refuse_too_large(self.problem, options, by_row=split.by_row)
 
     @lazy
     def plan(self) -> Plan:
@@ -139,7 +141,7 @@ class Study:
     @property
     def shortcut_is_exact(self) -> bool:
         """Leave-one-out by formula holds scales, means and components at their all-row values."""
-        return self.plan.is_ridge and not (self.options.standardize or self._separate)
+        return self.plan.problem.is_ridge and not (self.options.standardize or self._separate)
 
     def public(self, values: np.ndarray) -> np.ndarray:
         """From (…, targets, outputs) to the axes that users see: [classes,] [targets]."""

@@ -54,7 +54,9 @@ def sweep(X: Any, y: Any, **options: Any) -> Sweep:
 
 def run(study: Study) -> Sweep:
     # Ridge has a few large products. Between the others' many small ones, BLAS's threads only spin.
-    with nullcontext() if study.plan.is_ridge or study.data.hosts.many else one_blas_thread():
+    with (
+        nullcontext() if study.plan.problem.is_ridge or study.data.hosts.many else one_blas_thread()
+    ):
         return _run(study)
 
 

@@ -82,7 +82,7 @@ def _held_out_loss(study: Study, groups: np.ndarray) -> Callable[[Array], tuple[
         problem, fold = study.fold_problem(index)
         cells, reg = problem.cells, problem.reg
         weights.append(problem.weights[rows].sum())
-        if study.plan.is_ridge and cells.has_gram:
+        if study.plan.problem.is_ridge and cells.has_gram:
             base, scaling = baseline(problem, fold), cells.scaling(fold)
             system = cells.gram(fold), -base.gradient[0, 0, 1:], reg.factors / cells.weights[fold]
             data = system, scaling, base.bias, cells.held_out(fold)

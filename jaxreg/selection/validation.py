@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxreg.engine import rowwise, sizes
 from jaxreg.engine.baseline import baseline
-from jaxreg.engine.leave_one_out import leave_one_out
+from jaxreg.engine.leave_one_out import bias_left_out, leave_one_out
 from jaxreg.engine.problem import Path
 from jaxreg.selection.scores import Estimate, mean_and_error
 from jaxreg.selection.study import Fit, Study
@@ -74,7 +74,12 @@ def validate(study: Study, lams: np.ndarray) -> Validation:
             eta = np.concatenate(pooled, axis=-1).__getitem__
         else:
             eta = partial(_like, final.path, leave_one_out(study.plan, lams, final_path))
-        assess(Predictions(split.path, len(lams), eta), predicted(bias_only(final), split.path))
+        left_out = Predictions(split.path, 1, bias_left_out(final.problem).__getitem__)
+        # Its accuracy and AUC stay those of all rows: leaving one out always tips it the wrong way.
+        known = None, estimate(study, "loss", left_out)
+        assess(
+            Predictions(split.path, len(lams), eta), predicted(bias_only(final), split.path), known
+        )
 
     optimality, status = (np.max(field, axis=0) for field in zip(*worst, strict=True))
     if not parts:

@@ -9,12 +9,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxreg.objective.arrays import divide
-from jaxreg.objective.regularisers import Regulariser
-from jaxreg.solvers.certificate import STEP_LIMIT, Goal, Point, violation
+from jaxreg.objective.arrays import divide, safe_sqrt
+from jaxreg.objective.regularisers import Regulariser, group_sums
+from jaxreg.solvers.certificate import Goal, Point, violation
 from jaxreg.solvers.linear import solve_positive
 
 FIRST_REACH, LAST_REACH = 1e2, 1e10  # of a proximal step, over the inverse of the diagonal
+MAX_TURNS = 20
 MAX_NEWTON = 25  # steps in a turn
 
 
@@ -36,13 +37,11 @@ def minimise(
     gradient: np.ndarray,
     goal: Goal,
     pause: Callable[[], None],
-    turns: int = 25,
 ) -> Point:
     """From θ (outputs, n), where the quadratic has this gradient. R acts on all θ's entries."""
     diagonal = np.einsum("ij,ij->j", root, root).reshape(theta.shape).max(axis=0)
     # A dual this near leaves every residual well within the goal.
     near = (0.3 * goal.residual) ** 2 / max(divide(diagonal, goal.spread**2).max(), 1e-300)
-    diagonal = reg.pool(diagonal)
     diagonal = np.where(
         diagonal > 0, diagonal, np.where(goal.spread > 0, 1e-12 * goal.spread**2, 1)
     )
@@ -50,26 +49,21 @@ def minimise(
     def excess(theta: np.ndarray, gradient: np.ndarray) -> float:
         return violation(reg.residual(theta, gradient, None), goal.spread, goal.residual)
 
-    reach, missed, limit = FIRST_REACH, excess(theta, gradient), STEP_LIMIT**2 * goal.variance
-    for _ in range(turns):
-        if missed <= 1 and not goal.final:
+    reach, missed = FIRST_REACH, excess(theta, gradient)
+    for _ in range(MAX_TURNS):
+        if missed <= 1:
             break
         pause()
         new, solved = _proximal_step(root, reg, theta, gradient, reach / diagonal, reach, near)
-        moved = root @ (new - theta).ravel()
-        # A small residual can hide a long way along a flat valley, which only a long step shows.
-        if missed <= 1 and reach >= LAST_REACH / 100 and moved @ moved <= limit:
-            return Point(theta, gradient, True)
-        slope = gradient + (moved @ root).reshape(theta.shape)
+        slope = gradient + (root @ (new - theta).ravel() @ root).reshape(theta.shape)
         if not (left := excess(new, slope)) < missed and not solved:
             reach /= 5
-            continue
-        if reach == LAST_REACH and left > max(0.9 * missed, 1):  # no minimum, or none within reach
+        elif reach == LAST_REACH and left > 0.9 * missed:  # no minimum, or none within reach
             break
-        if missed > 1 or moved @ moved > limit:
+        else:
             theta, gradient, missed = new, slope, left
-        reach = min(reach * (1000 if missed <= 1 else 10 if solved else 1), LAST_REACH)
-    return Point(theta, gradient, missed <= 1 and not goal.final)
+            reach = min(reach * (10 if solved else 1), LAST_REACH)
+    return Point(theta, gradient, missed <= 1)
 
 
 def _proximal_step(
@@ -114,12 +108,15 @@ def _dual_hessian(
     columns = np.flatnonzero(free.any(axis=0))
     if not len(columns):
         return np.eye(len(root))
-    rows = root.reshape(len(root), *point.shape).take(columns, axis=2)
-    rows *= free[:, columns] * steps[columns] ** 0.5
-    bending = reg.take(columns).bending(point[:, columns])
-    # J has the eigenvalues 1 and 1/(1 + step·steepest), so its root is as simple.
-    shrink = 1 - (1 + steps[columns] * bending.steepest) ** -0.5
-    if shrink.any():
-        rows -= bending.times(rows) * (shrink / np.where(shrink > 0, bending.steepest, 1))
-    rows = rows.reshape(len(root), -1)
-    return rows @ rows.T + np.eye(len(root))
+    part, point, steps = reg.take(columns), point[:, columns], steps[columns]
+    across, along, groups = part.bending(point)
+    gains = free[:, columns] / (1 / steps + across)
+    rows = root.reshape(len(root), *free.shape).take(columns, axis=2)
+    half = (rows * gains**0.5).reshape(len(root), -1)
+    hessian = half @ half.T + np.eye(len(root))
+    if along is not None:  # a group is free along its own direction (Sherman and Morrison)
+        weights = safe_sqrt(divide(across, group_sums(along**2 * gains / steps, groups)))
+        leaders = np.unique(groups, return_index=True)[1]
+        half = group_sums(rows * (gains * along * weights), groups)[:, 0, leaders]
+        hessian += half @ half.T
+    return hessian

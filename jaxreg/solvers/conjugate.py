@@ -10,8 +10,6 @@ import numpy as np
 
 from jaxreg.objective.regularisers import Regulariser
 
-MAX_PRODUCTS = 1000  # for one step
-
 Product = Callable[[np.ndarray], np.ndarray]
 
 
@@ -25,7 +23,7 @@ class Step(NamedTuple):
 def proximal_point(
     reg: Regulariser, theta: np.ndarray, gradient: np.ndarray, diagonal: np.ndarray
 ) -> np.ndarray:
-    """The minimum of J if the Hessian were its diagonal, which `reg` has pooled."""
+    """The minimum of J if the Hessian were its diagonal."""
     point = theta - gradient / diagonal
     point[:, 1:] = reg.prox(point[:, 1:], 1 / diagonal[..., 1:])
     return point
@@ -41,8 +39,9 @@ def newton_step(
     movable: np.ndarray,
     damping: float,
     allowed: np.ndarray,
+    most: int,
 ) -> Step:
-    """A semi-smooth Newton step, solved until no residual exceeds what is `allowed`.
+    """A semi-smooth Newton step, with at `most` so many products to bring residuals to `allowed`.
 
     `damping` adds that multiple of the diagonal. Much of it leaves a short proximal gradient
     step, which must descend.
@@ -50,20 +49,20 @@ def newton_step(
     target = proximal_point(reg, theta, gradient * movable, (1 + damping) * diagonal)
     coefs, free = target[:, 1:], np.broadcast_to(movable, theta.shape).copy()
     free[:, 1:] &= reg.inside(coefs)
-    bend, stiffness, _ = reg.bending(coefs)
+    bending = reg.bending(coefs)
 
     def product(move: np.ndarray) -> np.ndarray:
         response = hessian(move) + damping * diagonal * move
-        response[:, 1:] += bend(move[:, 1:])
+        response[:, 1:] += bending.times(move[:, 1:])
         return response * free
 
     # What leaves the face goes to its kink or bound, and the rest is solved for around that.
     forced, slope = (target - theta) * ~free, gradient.copy()
-    slope[:, 1:] = reg.residual(coefs, gradient[:, 1:], None) + bend(theta[:, 1:] - coefs)
+    slope[:, 1:] = reg.residual(coefs, gradient[:, 1:], None) + bending.times(theta[:, 1:] - coefs)
     right = -slope * free - (product(forced) if forced.any() else 0)
     full = (1 + damping) * diagonal * np.ones_like(theta)
-    full[:, 1:] += stiffness
-    move, left = _conjugate_gradients(product, right, 1 / full, allowed)
+    full[:, 1:] += bending.diagonal
+    move, left = _conjugate_gradients(product, right, 1 / full, allowed, most)
 
     trial = np.where(free, theta + move, target)
     trial[:, 1:] = reg.stop_at_kinks(coefs, trial[:, 1:])
@@ -74,13 +73,13 @@ def newton_step(
 
 
 def _conjugate_gradients(
-    product: Product, right: np.ndarray, inverse: np.ndarray, allowed: np.ndarray
+    product: Product, right: np.ndarray, inverse: np.ndarray, allowed: np.ndarray, most: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The solution, and what is left of `right`. `inverse` is a diagonal preconditioner."""
     solution, left = np.zeros_like(right), right.copy()
     direction = inverse * left
     energy = np.vdot(left, direction)
-    for _ in range(MAX_PRODUCTS):
+    for _ in range(most):
         response = product(direction)
         curvature = np.vdot(direction, response)
         if not curvature > 0:
