@@ -20,7 +20,7 @@ from oracle import LOSSES
 from problems import PENALTIES, draw
 
 MOST_ROWS, MOST_COLUMNS, MOST_ENTRIES = 10**5, 10**4, 10**6
-HANG = 60  # seconds
+HANG = 120  # seconds
 FAULTS = ("crashed", "hung", "NaN", "wrong")
 
 

@@ -36,7 +36,7 @@ def test_squared_loss_reads_a_file_once(penalty, degree, readings, tmp_path, mon
     X = jaxreg.polynomial(X[:, 0] / 3 + 2, degree) if degree > 1 else X
     held = hold("memmap", X, tmp_path, monkeypatch)
     rows = spy(monkeypatch, frame, "_floats", lambda block, *_: len(block))
-    jaxreg.sweep(held, y, penalty=penalty, lams=[100, 1e-4])
+    jaxreg.sweep(held, y, penalty=penalty, lams=[100, 1e-9])
     assert sum(rows) == readings * 3000
 
 

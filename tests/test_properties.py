@@ -84,7 +84,7 @@ def test_standardising_forgets_units_and_origins(case, sweep):
 
 def test_test_rows_change_only_their_own_figures(case, sweep, tmp_path):
     test = np.arange(M) % 4 == 0
-    y = np.where(test, np.roll(case.y, 4), case.y)
+    y = np.where(test, case.y.max(), case.y)
     changed = replace(case, X=np.where(test[:, None], 2 * case.X + 1, case.X), y=y)
     fit, other = sweep(case, test=test, cv=3), sweep(changed, test=test, cv=3)
     for name in ("lams", "coefs", "intercepts", "train_loss", "cv_loss", "cv_se", "best_lam"):

@@ -241,6 +241,6 @@ class FreeFold:
 def _aim(optimality: float, tol: float, reg: Regulariser) -> float:
     """What a step should leave of the residual. Early ones mostly find the face, so need little."""
     if optimality <= tol:
-        return optimality / 100
+        return max(optimality / 100, tol / 300)
     aim = optimality * (0.01 if reg.smooth else 0.1 if optimality > 300 * tol else 0.04)
     return aim if aim > 2 * tol else 0.85 * tol

@@ -41,7 +41,7 @@ class _Fold:
         self.top = entry[np.isfinite(entry)].max(initial=0)
 
     def fit(self, lams: np.ndarray) -> Path:
-        warm, blocks = Warm(lams[:1], self.base.as_path()), []
+        warm, blocks = Warm(lams[:1], self.base.as_path()), list[Path]()
         foreseen, held = self.base.gradient[0, :, 1:], self.reg.clip(0.0) != 0
         # Spare columns cost Newton's method more than they cost one Gram matrix.
         done, spare = 0, 100 if self.problem.loss.quadratic else 30 // self.problem.outputs
@@ -93,7 +93,8 @@ class _Fold:
         None if their Hessian is too large, or too nearly singular, to be of use.
         """
         problem, fold = self.problem, self.fold
-        if len(columns) > min(4 * problem.m + 300, sizes.EXACT_ORDER):
+        most = sizes.SPARSE_ORDER if problem.X.sparse else sizes.EXACT_ORDER
+        if len(columns) > min(4 * problem.m + 300, most):
             return None
         X, reg = problem.X.columns(columns), problem.reg.take(columns)
         part = problem.only_fold(fold, X=X, reg=reg)

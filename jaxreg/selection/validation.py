@@ -76,7 +76,7 @@ def validate(study: Study, lams: np.ndarray) -> Validation:
             eta = partial(_like, final.path, leave_one_out(study.plan, lams, final_path))
         left_out = Predictions(split.path, 1, bias_left_out(final.problem).__getitem__)
         # Its accuracy and AUC stay those of all rows: leaving one out always tips it the wrong way.
-        known = None, estimate(study, "loss", left_out)
+        known = [None, estimate(study, "loss", left_out)]
         assess(
             Predictions(split.path, len(lams), eta), predicted(bias_only(final), split.path), known
         )

@@ -54,7 +54,7 @@ def fit_bias(
     def mean(values: Array) -> Array:
         return total((values * shares).sum(axis=1))
 
-    xp, unit = namespace(y, offset, shares), _eta_unit(loss, y - offset, mean)
+    xp, unit = namespace(y, offset, shares), _eta_unit(loss, y - offset, mean, intercept)
     means = (xp.arange(outputs)[:, None] == y) if loss.link == "softmax" else y
     # For a likelihood with no offset this is the answer already.
     bias = predictor_of(mean(means), loss.link) - mean(offset)
@@ -93,12 +93,14 @@ def _expand(loss: AbstractLoss, bias: Array, y: Array, offset: Array, shares: Ar
     return value, shares * slopes, square, (shares * bends).sum(axis=1)
 
 
-def _eta_unit(loss: AbstractLoss, y: Array, mean: Callable[[Array], Array]) -> Array:
-    """sd(y) where η is in the units of y, else 1."""
+def _eta_unit(
+    loss: AbstractLoss, y: Array, mean: Callable[[Array], Array], intercept: Array
+) -> Array:
+    """Where η is in the units of y, its spread about the bias; else 1."""
     xp = namespace(y)
     if loss.link != "identity":
         return xp.ones((), y.dtype)
-    level = mean(y)[:, None]
+    level = mean(y)[:, None] * intercept
     sd, xp = mean((y - level) ** 2).mean() ** 0.5, namespace(level)
     size = xp.maximum(sd, xp.finfo(y.dtype).eps ** 0.5 * abs(level).max())
     return xp.where(size > 0, size, 1)

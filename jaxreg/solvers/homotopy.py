@@ -48,7 +48,8 @@ def follow(
         np.multiply(signs, -motion[:n], out=speed[2])
         urgency = (speed - tied) * watched / np.maximum(slack, 1e-150)
         event, j = divmod(int(urgency.argmax()), n)
-        fall = min(1 / max(urgency[event, j], 1e-300), strength)
+        due = urgency[event, j] > 0
+        fall = min(max(slack[event, j], 0) / speed[event, j], strength) if due else strength
 
         if strengths[done] >= strength - fall:
             stop = np.searchsorted(-strengths, fall - strength, side="right")
