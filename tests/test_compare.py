@@ -86,3 +86,14 @@ def test_a_method_without_an_optimum_says_so():
 def test_bad_options_are_errors(options, message):
     with pytest.raises(ValueError, match=message):
         jaxreg.compare(X, Y, **options)
+
+
+def test_the_best_method_does_not_depend_on_a_targets_unit():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40, 20))
+    Y = np.column_stack(
+        [3 * X[:, 0] + rng.normal(size=40), X.sum(axis=1) + rng.normal(size=40) / 9]
+    )
+    options = {"lams": 10.0 ** np.arange(8, -5, -0.5), "components": [5, 20]}
+    results = [jaxreg.compare(X, Y * units, **options) for units in ([1000, 1], [1, 1000])]
+    assert results[0].best == results[1].best

@@ -302,3 +302,17 @@ def test_a_column_is_constant_in_a_fold_of_many_rows():
     X[:, 2] = np.where(np.arange(60_000) == 0, 5, 0.1)
     fit = jaxreg.sweep(X, y, lams=1, cv=[(np.arange(10, 60_000), np.arange(10))])
     assert fit.coef[2] == 0
+
+
+def test_an_offset_reaches_the_folds_and_one_standard_error_follows_the_score():
+    (X, y), ids, offset = make("poisson"), np.arange(60) % 3, np.sin(np.arange(60))
+    options = {"loss": "poisson", "lams": np.geomspace(300, 1, 8)}
+    fit = jaxreg.sweep(X, y, offset=offset, cv=ids, score="mae", select="1se", **options)
+    scores = []
+    for held in ids == np.arange(3)[:, None]:
+        own = jaxreg.sweep(X[~held], y[~held], offset=offset[~held], cv=None, **options)
+        found = [own.predict(X[held], lam=lam, offset=offset[held]) for lam in fit.lams]
+        scores.append(-abs(found - y[held]).mean(axis=1))
+    mean, error = np.mean(scores, axis=0), np.std(scores, axis=0, ddof=1) / 3**0.5
+    assert_allclose(fit.cv_score, mean, rtol=1e-5)
+    assert fit.best_index == np.argmax(mean >= mean.max() - error[mean.argmax()]) < mean.argmax()

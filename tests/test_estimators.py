@@ -30,7 +30,7 @@ def test_scikit_learn_checks(estimator, check):
 def test_parameters_are_the_options_of_sweep():
     defaults = {field.name: field.default for field in fields(Options)}
     defaults["scoring"] = defaults.pop("score")
-    for name in ("weights", "offset", "groups", "time"):
+    for name in ("weights", "offset", "groups", "time", "decimal", "encoding"):
         del defaults[name]
     assert RegularizedRegressor().get_params() == defaults
 

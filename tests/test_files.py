@@ -64,7 +64,7 @@ def test_every_form_gives_the_clean_values(read, form):
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_another_encoding_must_be_named(read, encoding):
-    with pytest.raises(ValueError, match="--encoding"):
+    with pytest.raises(ValueError, match="encoding="):
         read(CLEAN.encode(encoding))
     assert read(CLEAN.encode(encoding), encoding=encoding) == VALUES
 
@@ -84,7 +84,7 @@ def test_parquet_names_may_differ_in_case_alone(tmp_path):
 
 def test_an_ambiguous_mark_is_never_guessed(read):
     content = "a;b\n1.250;1\n2.500;2\n"
-    with pytest.raises(ValueError, match=r"column 'a' holds 1\.250.*--decimal"):
+    with pytest.raises(ValueError, match=r"column 'a' holds 1\.250.*decimal="):
         read(content)
     assert read(content, decimal="point")["a"] == [1.25, 2.5]
     assert read(content, decimal="comma")["a"] == [1250, 2500]

@@ -104,8 +104,15 @@ def test_float32_products_keep_their_digits_on_a_gpu():
     exact = ridge(X.astype(float), y.astype(float), 1)
     with jax.enable_x64(False):
         batched = jax.vmap(lambda lam: jaxreg.solve(X, y, lam).theta)(jnp.ones(2))
-        for theta in (jaxreg.normal_equation(X, y, 1).theta, batched[1]):
+        for theta in (
+            jaxreg.normal_equation(X, y, 1).theta,
+            batched[1],
+            jaxreg.solve(X, y, 1).theta,
+        ):
             assert np.linalg.norm(theta - exact) < 2e-5 * np.linalg.norm(exact)
+        found = jax.jit(jaxreg.sweep(X, y, lams=1, cv=None, standardize=False).predict)(X)
+    expected = exact[0] + X @ exact[1:]
+    assert np.linalg.norm(found - expected) < 2e-5 * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize(

@@ -131,3 +131,8 @@ def test_a_lam_without_an_optimum_does_not_predict():
     assert "1 no_optimum" in str(fit)
     with pytest.raises(ValueError, match="status is no_optimum"):
         fit.predict([0], lam=0)
+
+
+def test_a_traced_gap_gets_no_label():
+    model = jaxreg.sweep([0, 1, 2, 3], [5, 5, 7, 7], loss="logistic", lams=1, cv=None).model
+    assert_allclose(jax.jit(model.predict)(np.array([0, np.nan, 3])), [5, np.nan, 7])

@@ -223,7 +223,15 @@ def test_rare_positives():
 def test_many_float32_rows():
     X = np.random.default_rng(0).normal(size=(2_000_000, 3)).astype(np.float32)
     y = X @ np.float32([2, -1, 0.5]) + 1
-    assert_allclose(path(X, y, 1).model.theta, ridge(X.astype(float), y.astype(float), 1), 1e-9)
+    exact = ridge(X.astype(float), y.astype(float), 1)
+    assert_allclose(path(X, y, 1).model.theta, exact, 1e-9)
+    for in_float32 in (jaxreg.solve, jaxreg.normal_equation):
+        assert_allclose(in_float32(X, y, 1).theta, exact, atol=1e-4)
+
+
+def test_an_excluded_feature_leaves_the_cost_finite():
+    options = {"penalty": "l1", "penalty_factors": [1, np.inf]}
+    assert jaxreg.cost([0, 0.5, 0], SIGNS, SIGNS_Y, 4, **options) == pytest.approx(1250.375)
 
 
 @pytest.mark.parametrize(

@@ -128,7 +128,7 @@ def _features(X: AbstractFrame, y: Any, options: dict[str, Any]) -> Features:
     """The features that `sweep` will fit. They depend on which rows are held out."""
     settings = Options.given(options)
     data = read_data(X, y, settings)
-    rows = split_rows(data, settings).path
+    rows = split_rows(data, settings).fitted
     return Features.fit(data.table, rows, data.weights, degree=settings.degree)
 
 

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterable, Sequence
 from functools import cache
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,31 @@ def all_finite(matrix: Any) -> bool:
 def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {listed(choices)}, not {value!r}")
+
+
+def check_whole(name: str, value: Any, least: int, most: float = np.inf) -> None:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
+        limit = f"of at least {least}" if most == np.inf else f"from {least} to {most:,}"
+        raise ValueError(f"{name} must be a whole number {limit}, not {value!r}")
+
+
+def check_flag(name: str, value: object) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, not {value!r}")
+
+
+def check_tol(tol: Any) -> None:
+    if tol is not None and not (isinstance(tol, Real) and 0 < float(tol) < 1):
+        raise ValueError(f"tol must lie between 0 and 1, not {tol!r}")
+
+
+def check_known(options: Iterable[str], known: Sequence[str]) -> None:
+    for name in set(options) - set(known):
+        raise ValueError(f"unknown option {name!r}: {suggestion(name, known)}")
 
 
 @cache

@@ -33,10 +33,15 @@ class Dataset:
     time: np.ndarray | None  # (m,) integer ranks
     kept: np.ndarray  # (m,) row numbers in the user's X
     n_given: int
+    first_row: int
 
     @property
     def hosts(self) -> Hosts:
         return self.table.hosts
+
+    def row_number(self, row: int | np.integer) -> int:
+        """As messages count it."""
+        return self.kept[row] + self.first_row
 
     def own_rows(self, values: Any) -> Any:
         return _own_rows(values, self.n_given, self.hosts)
@@ -111,6 +116,7 @@ def prepare(
         time=read["time"][0].ranks() if "time" in read else None,
         kept=kept,
         n_given=len(frame),
+        first_row=frame.first_row,
     )
 
 

@@ -12,8 +12,8 @@ from typing import NamedTuple, TextIO
 import duckdb
 import numpy as np
 
-from jaxreg.data.cells import GAPS, contents, fitting_marks, read_cells
 from jaxreg.data.header import Header, find_header, respell
+from jaxreg.data.notation import GAPS, contents, fitting_marks, read_cells
 from jaxreg.data.spool import Spool
 
 TOP_LINES = 50  # the header is among them, and the rest are a sample of the rows

@@ -65,7 +65,7 @@ def _explained(path: Path, encoding: str) -> Iterator[None]:
     except UnicodeError as error:
         raise ValueError(
             f"{path} is not {encoding} text: save it as UTF-8 CSV, "
-            "or name its encoding, as in --encoding cp1252"
+            'or name its encoding, as in encoding="cp1252"'
         ) from error
     except (ValueError, csv.Error, duckdb.Error) as error:
         raise ValueError(f"cannot read {path}: {str(error).splitlines()[0]}") from error

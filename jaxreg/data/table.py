@@ -16,6 +16,7 @@ from jaxreg.data.hosts import Hosts
 from jaxreg.data.streamed import Shards, Streamed, Values, blocks, from_columns, taken
 from jaxreg.design.sparse import entrywise
 
+ONLY_GAPS = "{} has only gaps: leave it out with exclude="
 GAP_ADVICE = 'use missing="drop" to skip such rows, or missing="mean"'
 
 
@@ -81,8 +82,7 @@ def read_table(
     hosts.agree("their columns' names or types", [len(inputs), names, chosen, sorted(levels)])
     empty = gaps == len(frame) if advice else hosts.total(gaps) == hosts.total(len(frame))
     if empty.any():
-        title = frame.title_of(chosen[empty.argmax()])
-        raise ValueError(f"{title} has only gaps: leave it out with exclude=")
+        raise ValueError(ONLY_GAPS.format(frame.title_of(chosen[empty.argmax()])))
     return Table(
         values=values,
         levels=levels,
@@ -112,7 +112,7 @@ def checked(
         if wrong.any():
             column = frame.column(positions[(wrong > 0).argmax()])
             if advice and column.gaps.all():
-                raise ValueError(f"{column.title} has only gaps: leave it out with exclude=")
+                raise ValueError(ONLY_GAPS.format(column.title))
             if advice:
                 column.refuse_gaps(advice)
             column.numbers()

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from jaxreg.design.moments import Moments
 from jaxreg.objective.arrays import Array, divide, dot, namespace, safe_sqrt
+from jaxreg.objective.losses import AbstractLoss
+from jaxreg.objective.regularisers import Regulariser
 
 
 class Scaling(NamedTuple):
@@ -22,6 +24,12 @@ class Scaling(NamedTuple):
         """Coefficients and intercepts in the user's units."""
         coefs = theta / self.scale
         return coefs, bias - dot(coefs, self.centre)
+
+    def reported(self, theta: Array, reg: Regulariser, loss: AbstractLoss) -> tuple[Array, Array]:
+        """The same for θ (…, outputs, 1 + n), without any shift that softmax cannot see."""
+        softmax, coefs = loss.link == "softmax", theta[..., 1:]
+        coefs, bias = self.to_user(reg.centred(coefs) if softmax else coefs, theta[..., 0])
+        return coefs, bias - softmax * bias.mean(axis=-1, keepdims=True)
 
     def from_user(self, coefs: Array, intercepts: Array) -> Array:
         """θ (outputs, 1 + n), bias first."""

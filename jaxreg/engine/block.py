@@ -32,7 +32,7 @@ class Block(NamedTuple):
     positions: np.ndarray  # of the lanes' folds
 
 
-class Model(NamedTuple):
+class Quadratic(NamedTuple):
     """A shared quadratic model of the loss, and what minimises it with a kinked penalty."""
 
     metric: Metric
@@ -63,7 +63,7 @@ def form_of(problem: Problem) -> str:
     return "each" if problem.reg.ridge and problem.loss.link == "softmax" else "shared"
 
 
-def is_clumsy(problem: Problem) -> bool:
+def lacks_coupling(problem: Problem) -> bool:
     """Whether a kinked penalty would meet a Hessian that leaves out how the classes interact."""
     return form_of(problem) == "shared" and not problem.reg.smooth and not problem.loss.quadratic
 
@@ -92,8 +92,14 @@ class Driver:
         self.patience = 20 if self.form == "each" else round(hessian / step)
 
     def converge(
-        self, block: Block, state: State, model: Model, *, near: bool = False, fitting: bool = False
-    ) -> tuple[Ends, Model]:
+        self,
+        block: Block,
+        state: State,
+        model: Quadratic,
+        *,
+        near: bool = False,
+        fitting: bool = False,
+    ) -> tuple[Ends, Quadratic]:
         """Iterate until every lane is done; also the shared model at the end, or each lane's own.
 
         `near`: the lanes start at their solutions, or almost. `fitting`: so do their own Hessians.
@@ -137,7 +143,7 @@ class Driver:
             Squared(), block.positions[0], flat, np.zeros(2), coarse=False, form="shared"
         )[0, :, 0]
         exact = newton.mean_square_by(covariance, softmax=self.softmax)
-        for step in range(newton.MAX_STEPS if self.coupled else 3000):
+        for step in range(newton.MOST_STEPS if self.coupled else 3000):
             state = self._absorb(block, state, False, valued=True)
             if self.coupled or step % (10 * self.patience + 10) == 0:
                 model = self.model(block, 0, state.theta[0], state.optimality[0], coarse=False)
@@ -147,14 +153,14 @@ class Driver:
         return self._ends(block, state)
 
     def propose(
-        self, block: Block, state: State, model: Model, own: Any = np.False_, exact: Any = None
+        self, block: Block, state: State, model: Quadratic, own: Any = np.False_, exact: Any = None
     ) -> State:
         reg, tol = self.problem.reg, self.problem.tol
         return newton.propose(state, block.lanes, reg, *model, tol=tol, own=own, mean_square=exact)
 
     def model(
         self, block: Block, index: int, theta: np.ndarray, optimality: float, *, coarse: bool
-    ) -> Model:
+    ) -> Quadratic:
         """From the Hessian of one of the block's lanes, at θ."""
         problem, (lane, position) = self.problem, take(block, index)
         caution, reg = newton.caution(lane, optimality), lane.bind(problem.reg)
@@ -169,7 +175,7 @@ class Driver:
                 class_inverse, l2=reg.hessian(theta[:1, 1:]).diagonal(), spread=spread, noise=noise
             )
             inverses = np.array(list(problem.job.each(invert, list(hessian[:, None]))))
-            return Model(PerClass(hessian[:, 0, 0, 0].mean(), inverses))
+            return Quadratic(PerClass(hessian[:, 0, 0, 0].mean(), inverses))
         return self.model_of(metric_of(hessian, reg, theta, spread, noise, softmax=self.softmax))
 
     def own_metrics(
@@ -183,11 +189,11 @@ class Driver:
         spread, noise = lanes.spread[:, 0], 30 * EPS[coarse]
         return metric_of(hessians, reg, thetas, spread, noise, softmax=self.softmax)
 
-    def model_of(self, metric: Metric) -> Model:
+    def model_of(self, metric: Metric) -> Quadratic:
         if not isinstance(metric, Eliminated):
-            return Model(metric)
+            return Quadratic(metric)
         problem = self.problem
-        return Model(metric, Kinked(metric.gram, problem.reg, self.passes.widths[1], problem))
+        return Quadratic(metric, Kinked(metric.gram, problem.reg, self.passes.widths[1], problem))
 
     def _absorb(self, block: Block, state: State, coarse: bool, *, valued: bool) -> State:
         found = self.passes.loss_and_gradient(
@@ -206,11 +212,13 @@ class Driver:
 class _Shared:
     """One Hessian for all lanes: that of the lane furthest behind, renewed when that pays."""
 
-    def __init__(self, driver: Driver, model: Model) -> None:
+    def __init__(self, driver: Driver, model: Quadratic) -> None:
         self.driver, self.model = driver, model
         self.step, self.due, self.reference = 0, 4 + driver.patience, -1
 
-    def next(self, block: Block, state: State, left: np.ndarray, coarse: bool) -> tuple[Model, Any]:
+    def next(
+        self, block: Block, state: State, left: np.ndarray, coarse: bool
+    ) -> tuple[Quadratic, Any]:
         """The model for the lanes that are `left`, and which of them it is exact for."""
         driver, step, own = self.driver, self.step, left < 0
         self.step += 1
@@ -229,12 +237,14 @@ class _Shared:
 class _Own:
     """A Hessian for each lane, renewed while the lane is far from its solution or slow."""
 
-    def __init__(self, driver: Driver, model: Model, count: int, fitting: bool) -> None:
+    def __init__(self, driver: Driver, model: Quadratic, count: int, fitting: bool) -> None:
         self.driver, self.model = driver, model
         # Each lane's optimality where its Hessian was taken, and before its last step.
         self.taken, self.before = np.full(count, 0 if fitting else np.inf), np.full(count, np.inf)
 
-    def next(self, block: Block, state: State, left: np.ndarray, coarse: bool) -> tuple[Model, Any]:
+    def next(
+        self, block: Block, state: State, left: np.ndarray, coarse: bool
+    ) -> tuple[Quadratic, Any]:
         driver, metric, optimality = self.driver, self.model.metric, state.optimality
         slow = optimality > SLOW * self.before[left]
         # A near start takes one step with its neighbour's, and gets its own at a better point.

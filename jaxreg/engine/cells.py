@@ -26,7 +26,7 @@ class Cells:
         self._X, self._weights, self._job = problem.X, problem.weights, problem.job
         self._y = problem.y - problem.offset if problem.offset.any() else problem.y
         self._y = self._y.reshape(len(problem.y), -1)
-        self._allowed = (problem.reg.lower != 0) | (problem.reg.upper != 0)
+        self._allowed = ~problem.reg.excluded
         self._standardize, self._intercept = problem.standardize, problem.intercept
         self.has_gram = _affords_gram(problem)
         row_sets = problem.folds + (problem.held_out if self.has_gram else [])
@@ -106,7 +106,7 @@ class Cells:
             mean = np.concatenate([part.x_mean, part.y_mean])
             blocks = (
                 centred(np.hstack([self._X.rows(rows), self._y[rows]]), self._weights[rows], mean)
-                for rows in sizes.tall_chunks(self._rows[cell], len(mean))
+                for rows in sizes.chunks(self._rows[cell], len(mean), len(mean))
             )
             return reduce(_stacked, blocks, np.zeros((0, len(mean))))
 
@@ -135,8 +135,8 @@ def _affords_gram(problem: Problem) -> bool:
     # A working set needs less, unless checking it means reading a file again.
     avoidable = X.sparse or (X.in_memory and reg.selects and reg.sparse)
     most = sizes.EXACT_ORDER if avoidable else sizes.MAX_GRAM
-    working_set = reg.sparse and len(problem.folds) == 1 and problem.n <= 1000
-    return problem.loss.quadratic and (problem.tall or working_set) and problem.n <= most
+    is_working_set = reg.sparse and len(problem.folds) == 1 and problem.n <= 1000
+    return problem.loss.quadratic and (problem.tall or is_working_set) and problem.n <= most
 
 
 def _partition(

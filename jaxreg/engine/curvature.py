@@ -35,7 +35,7 @@ class Curvature:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The columns that can move, J₀'s Hessian on them, and a W whose WᵀW inverts J's."""
         problem, scaling, k = self.problem, self.scaling, len(bends)
-        reg = problem.reg.at(lam / (2 * self.weight), scaling.scale, scaling.alive)
+        reg = problem.penalty(0, problem.strength(0, lam))
         theta = np.zeros((k, problem.n)) if coefs is None else coefs * scaling.scale
         moving = (reg.lower < theta) & (theta < reg.upper)
         if reg.sparse and lam > 0:

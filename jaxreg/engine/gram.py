@@ -34,8 +34,8 @@ class GramPath:
     def _fit_fold(self, fold: int, lams: np.ndarray, warm: Warm | None) -> Path:
         problem = self.problem
         scaling, base = problem.cells.scaling(fold), baseline(problem, fold)
-        gram, per_lam = problem.cells.gram(fold), 0.5 / problem.cells.weights[fold]
-        reg = problem.reg.at(1.0, scaling.scale, scaling.alive)
+        gram, per_lam = problem.cells.gram(fold), problem.strength(fold)
+        reg = problem.penalty(fold, 1.0)
         solver = Kinked(gram, reg, WIDTH // 2 if warm else WIDTH, problem)
         straight = solver.exact and _is_lasso(reg, scaling.alive)
 

@@ -21,21 +21,21 @@ def infer(
 def _by_spectrum(
     plan: Plan, lams: np.ndarray, path: Path, best: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    problem, design = plan.problem, plan.ridge.final
-    rows, ridges = problem.folds[0], lams / design.weight
-    spectrum = design.spectrum(-np.inf if problem.n < 200 else ridges[-1])
+    problem, decomposition = plan.problem, plan.ridge.final
+    rows, ridges = problem.folds[0], lams / decomposition.weight
+    spectrum = decomposition.spectrum(-np.inf if problem.n < 200 else ridges[-1])
     stiffness = spectrum.values + ridges[:, None] * spectrum.penalised
     freedom = divide(spectrum.values, stiffness).sum(axis=1)
-    directions = spectrum.combine(np.eye(len(spectrum.values))) * design.scaling.gain
-    directions = np.column_stack([-directions @ design.scaling.centre, directions])
+    directions = spectrum.combine(np.eye(len(spectrum.values))) * decomposition.scaling.gain
+    directions = np.column_stack([-directions @ decomposition.scaling.centre, directions])
     variances = divide(spectrum.values, stiffness[best] ** 2) @ directions**2
     variances[:, 0] += problem.intercept
 
-    chosen = path.at((best[None], np.arange(len(best))))
+    chosen = path.chosen(best)
     residuals = rowwise.predictors(problem, rows, chosen) - rowwise.rows_last(problem.y, rows)
     squares = problem.job.hosts.total(residuals[0, :, 0] ** 2 @ problem.weights[rows])
-    dispersion = _dispersion(squares, design.weight, freedom[best] + problem.intercept)
-    errors = (variances * dispersion[:, None] / design.weight) ** 0.5
+    dispersion = _dispersion(squares, decomposition.weight, freedom[best] + problem.intercept)
+    errors = (variances * dispersion[:, None] / decomposition.weight) ** 0.5
     return np.tile(freedom[:, None], problem.targets), errors[:, None]
 
 

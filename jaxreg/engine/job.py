@@ -25,9 +25,7 @@ QUIET_SECONDS = 0.5  # before a progress bar appears by itself
 
 
 class Job:
-    def __init__(
-        self, device: Any = None, progress: bool | None = False, hosts: Hosts = ALONE
-    ) -> None:
+    def __init__(self, device: Any, progress: bool | None, hosts: Hosts = ALONE) -> None:
         self.hosts = hosts
         self.device = _find_device(device)
         # On a CPU the linear algebra runs on NumPy; an accelerator gets it compiled.

@@ -11,10 +11,10 @@ import numpy as np
 
 from jaxreg.engine import rowwise, sizes
 from jaxreg.engine.baseline import baseline
-from jaxreg.engine.composite import whitened
 from jaxreg.engine.curvature import Curvature
 from jaxreg.engine.plan import Plan
 from jaxreg.engine.problem import Path, Problem
+from jaxreg.engine.projection import whitened
 from jaxreg.engine.ridge import Decomposition
 from jaxreg.objective.arrays import divide
 
@@ -46,19 +46,19 @@ def bias_left_out(problem: Problem) -> np.ndarray:
     return eta + divide(pulls, bends.sum(axis=-1, keepdims=True) - bends)
 
 
-def _exact(design: Decomposition, lams: np.ndarray, piece: slice) -> np.ndarray:
-    problem, rows = design.problem, design.problem.folds[0]
-    ridges = lams[piece] / design.weight
-    spectrum = design.spectrum(ridges[-1])
+def _exact(decomposition: Decomposition, lams: np.ndarray, piece: slice) -> np.ndarray:
+    problem, rows = decomposition.problem, decomposition.problem.folds[0]
+    ridges = lams[piece] / decomposition.weight
+    spectrum = decomposition.spectrum(ridges[-1])
     kept = spectrum.values > spectrum.noise
     values, penalised = spectrum.values[kept], spectrum.penalised[kept]
     along = spectrum.pulls[:, kept] / values**0.5  # y's part along each direction
     # What λ withholds of each direction, over λ: as such it has a limit at λ = 0.
     withheld = penalised / (values + ridges[:, None] * penalised)
-    shares = problem.weights[rows] / design.weight
+    shares = problem.weights[rows] / decomposition.weight
     errors = np.empty((len(ridges), problem.targets, len(rows)))
     for chunk in sizes.row_slices(len(rows), len(values)):
-        basis, y = design.row_basis(spectrum, chunk)
+        basis, y = decomposition.row_basis(spectrum, chunk)
         basis = basis[:, kept] / values**0.5
         beyond = 1 - shares[chunk] * problem.intercept - np.einsum("ij,ij->i", basis, basis)
         # A row that least squares fits exactly has nothing beyond the span, and λ cancels.
@@ -77,18 +77,15 @@ def _exact(design: Decomposition, lams: np.ndarray, piece: slice) -> np.ndarray:
 
 
 def _approximate(
-    design: Problem, problem: Problem, lams: np.ndarray, path: Path
+    projected: Problem, problem: Problem, lams: np.ndarray, path: Path
 ) -> Callable[[slice], np.ndarray]:
     rows, k = problem.folds[0], problem.outputs
-    y, curvature = rowwise.rows_last(problem.y, rows), Curvature(design)
+    y, curvature = rowwise.rows_last(problem.y, rows), Curvature(projected)
     plain = rowwise.predictors(problem, rows, baseline(problem, 0).as_path())
     # Leverages change slowly, unless one feature coming in is much among so few rows.
     gap = SMOOTH_GAP if problem.reg.smooth or len(rows) > 2000 else 0
     gap *= np.clip(len(rows) / (10 * k * problem.n), 1, 25) ** 0.5  # small ones matter less
-    logs, anchors = np.log(lams), [0]
-    for index in range(1, len(lams)):
-        if index == len(lams) - 1 or logs[anchors[-1]] - logs[index + 1] > gap:
-            anchors.append(index)
+    logs, anchors = np.log(lams), sizes.anchors(lams, gap, len(lams)).tolist()
 
     def leverages_at(index: int) -> np.ndarray:
         problem.job.advance()
@@ -98,12 +95,12 @@ def _approximate(
         )
         return np.array(
             [
-                curvature.leverages(bend, lams[index], coefs if design is problem else None)
+                curvature.leverages(bend, lams[index], coefs if projected is problem else None)
                 for bend, coefs in zip(bends[0], at.coefs[0], strict=True)
             ]
         )
 
-    large = len(rows) * design.n > sizes.THREADED
+    large = len(rows) * projected.n > sizes.THREADED
     leverages = dict(
         zip(anchors, problem.job.each(leverages_at, anchors, parallel=large), strict=True)
     )

@@ -21,44 +21,46 @@ if TYPE_CHECKING:
 LEAST = 16  # targets for which this pays
 
 
-def path(design: Decomposition, lams: np.ndarray) -> Path | None:
+def path(decomposition: Decomposition, lams: np.ndarray) -> Path | None:
     """With losses and a bound on the optimality; None if either needs more digits than this has."""
-    problem, ridges = design.problem, lams / design.weight
-    spectrum = design.quick if problem.cells.has_gram and lams[-1] > 0 else None
+    problem, ridges = decomposition.problem, lams / decomposition.weight
+    spectrum = decomposition.quick if problem.cells.has_gram and lams[-1] > 0 else None
     if spectrum is None or ridges[-1] < spectrum.reach:
         return None
     # θ = (gains·pulls) @ directions.
-    (directions,), pulls, scaling = spectrum.basis, spectrum.pulls, design.scaling
+    (directions,), pulls, scaling = spectrum.basis, spectrum.pulls, decomposition.scaling
     gains = 1 / (spectrum.values + ridges[:, None])
 
     # The residual is what the decomposition misses of the Gram matrix and of Zᵀy.
-    weighted, per_spread = directions * design.factors, divide(1.0, scaling.spread)
-    missed = np.linalg.norm(directions @ design.gram - spectrum.values[:, None] * weighted, axis=0)
+    weighted, per_spread = directions * decomposition.factors, divide(1.0, scaling.spread)
+    missed = np.linalg.norm(
+        directions @ decomposition.gram - spectrum.values[:, None] * weighted, axis=0
+    )
     optimality = (gains**2 @ pulls.T**2) ** 0.5 * (missed * per_spread).max()
-    optimality += (abs(pulls @ weighted - design.yx) * per_spread).max(axis=1)
-    optimality /= design.baseline.gradient_scale
-    train = design.baseline.loss - (gains - gains**2 * spectrum.values / 2) @ pulls.T**2
-    if (optimality > problem.tol).any() or (train < 1e-4 * design.baseline.loss).any():
+    optimality += (abs(pulls @ weighted - decomposition.yx) * per_spread).max(axis=1)
+    optimality /= decomposition.baseline.gradient_scale
+    train = decomposition.baseline.loss - (gains - gains**2 * spectrum.values / 2) @ pulls.T**2
+    if (optimality > problem.tol).any() or (train < 1e-4 * decomposition.baseline.loss).any():
         return None
 
     to_user, status = directions * scaling.gain, np.full(optimality.shape, CONVERGED)
-    if problem.job.hosts.any(len(problem.held_out[design.fold])):
-        held_out = _held_out_loss(design, gains, pulls, to_user)
+    if problem.job.hosts.any(len(problem.held_out[decomposition.fold])):
+        held_out = _held_out_loss(decomposition, gains, pulls, to_user)
         return Path(np.zeros(0), np.zeros(0), optimality, status, train, held_out)
     coefs = np.empty((len(lams), problem.targets, 1, problem.n))
     for at, gain in zip(coefs, gains, strict=True):
         problem.job.advance()
         np.matmul(pulls, gain[:, None] * to_user, out=at[:, 0])
-    intercepts = design.baseline.bias[:, 0] - gains * (to_user @ scaling.centre) @ pulls.T
+    intercepts = decomposition.baseline.bias[:, 0] - gains * (to_user @ scaling.centre) @ pulls.T
     return Path(coefs, intercepts[..., None], optimality, status, train)
 
 
 def _held_out_loss(
-    design: Decomposition, gains: np.ndarray, pulls: np.ndarray, to_user: np.ndarray
+    decomposition: Decomposition, gains: np.ndarray, pulls: np.ndarray, to_user: np.ndarray
 ) -> np.ndarray:
-    held = design.problem.cells.held_out(design.fold)
-    shift = gains * (to_user @ (held.x_mean - design.scaling.centre)) @ pulls.T
-    bias = held.y_mean - design.baseline.bias[:, 0] - shift
+    held = decomposition.problem.cells.held_out(decomposition.fold)
+    shift = gains * (to_user @ (held.x_mean - decomposition.scaling.centre)) @ pulls.T
+    bias = held.y_mean - decomposition.baseline.bias[:, 0] - shift
     error = held.yy + held.weight * bias**2 - 2 * gains @ (pulls * (held.yx @ to_user.T)).T
 
     # The gains are smooth in λ, so a few curves span them all to rounding.
@@ -67,7 +69,7 @@ def _held_out_loss(
     mixes, curves = left[:, kept] * values[kept], right[kept] * gains[-1]
     scatter = to_user @ held.xx @ to_user.T
     for piece in sizes.row_slices(len(pulls), 4 * curves.size):
-        design.problem.job.advance()
+        decomposition.problem.job.advance()
         amounts = pulls[piece, None] * curves
         products = (amounts.reshape(-1, len(scatter)) @ scatter).reshape(amounts.shape) @ amounts.mT
         error[:, piece] += np.vecdot(mixes @ products, mixes).T

@@ -1,4 +1,4 @@
-"""X behind one interface, so that no method knows how it is held. Rows are this process's own."""
+"""X behind one interface, so that no solver knows how it is held. Rows are this process's own."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -111,11 +111,9 @@ class Matrix:
         def summarise(task: tuple[int, np.ndarray]) -> Moments:
             return self._moments_of(task[1], y[task[1]], weights[task[1]], gram)
 
-        # With fewer rows than 2n, adding up the n × n results would cost more than making them.
-        width = self.entries // self.shape[0] + y.shape[1]
-        most = max(sizes.CHUNK // width, 2 * self.shape[1] * gram)
+        width, order = self.entries // self.shape[0] + y.shape[1], self.shape[1] * gram
         tasks = [
-            (c, cell[own]) for c, cell in enumerate(cells) for own in sizes.slices(len(cell), most)
+            (c, rows) for c, cell in enumerate(cells) for rows in sizes.chunks(cell, width, order)
         ]
         tasks.sort(key=lambda task: task[1][0])
         parts: dict[int, Moments] = {}

@@ -25,7 +25,7 @@ from jaxreg.solvers.certificate import CONVERGED, STEP_LIMIT, status_of
 from jaxreg.solvers.newton import Lane
 
 MAX_ROUNDS = 8  # of exact passes, for one λ
-MAX_STEPS = 25  # between two of them
+MOST_STEPS = 25  # between two of them
 NEAR_ENTRY = 0.97  # of λ: a column pulled this hard joins the working set
 
 _FIRST = np.zeros(1, int)
@@ -59,8 +59,8 @@ class _Known(NamedTuple):
 class FreeFold:
     def __init__(self, problem: Problem, fold: int) -> None:
         self.problem, self.base, self.rows = problem, baseline(problem, fold), problem.folds[fold]
-        self.scaling, self.per_lam = problem.cells.scaling(fold), 0.5 / problem.cells.weights[fold]
-        self.reg = problem.reg.at(1.0, self.scaling.scale, self.scaling.alive)
+        self.scaling, self.per_lam = problem.cells.scaling(fold), problem.strength(fold)
+        self.reg = problem.penalty(fold, 1.0)
         self.spread, shares = (
             np.append(problem.intercept, self.scaling.spread)[None],
             problem.shares(fold),
@@ -78,11 +78,7 @@ class FreeFold:
 
     def fit(self, lams: np.ndarray, warm: Warm | None = None, guesses: Path | None = None) -> Path:
         """From the `warm` fit on, or from another method's `guesses` where they are better."""
-        problem, k, softmax = (
-            self.problem,
-            self.problem.outputs,
-            self.problem.loss.link == "softmax",
-        )
+        problem, k = self.problem, self.problem.outputs
         coefs, intercepts = np.empty((len(lams), 1, k, problem.n)), np.empty((len(lams), 1, k))
         optimality, losses, status = np.zeros((3, len(lams), 1))
         base, known = self.base, list[_Known]()
@@ -100,11 +96,9 @@ class FreeFold:
             point, optimality[index], status[index] = self._solve(lane, point, known)
             known = known[-3 if self.reg.smooth else -1 :] if status[index] == CONVERGED else []
             known.append(_Known(np.log(strength), point.theta, point.gradient / strength))
-            theta, losses[index] = point.theta[:, 1:], point.loss
-            theta = lane.bind(self.reg).centred(theta) if softmax else theta
-            coefs[index], intercepts[index] = self.scaling.to_user(theta, point.theta[:, 0])
+            found = self.scaling.reported(point.theta, lane.bind(self.reg), problem.loss)
+            coefs[index], intercepts[index], losses[index] = *found, point.loss
             problem.job.advance(1)
-        intercepts -= softmax * intercepts.mean(axis=2, keepdims=True)
         return Path(coefs, intercepts, optimality, status.astype(int), losses)
 
     def _theta_of(self, path: Path, index: int) -> np.ndarray:
@@ -160,17 +154,18 @@ class FreeFold:
         design, reg = self.rough.columns(columns), whole.bind(self.reg).take(columns)
         lane = whole._replace(lower=reg.lower, upper=reg.upper, spread=self.spread[:, kept])
         first = exact._replace(theta=exact.theta[:, kept], gradient=exact.gradient[:, kept])
-        point, steps, settled = self._try(design, reg, first, start[:, kept]) or first, None, False
-        for turn in range(MAX_STEPS):
+        point, settled = self._try(design, reg, first, start[:, kept]) or first, False
+        steps: ByProducts | ByRows | None = None
+        for turn in range(MOST_STEPS):
             optimality = lane.violation(lane.residual(reg, point.theta, point.gradient))
             if optimality <= 0.98 * tol and point is not first and not self.has_rows:
                 break
             bends = self._bends(lane, point, optimality)
             if steps is None:
                 diagonal, most = self._refreshed(design, bends, kept), 60 if self.has_rows else 1000
-                steps = (ByRows if self.by_rows else ByProducts)(
-                    design, self.rows, lane, reg, diagonal, most
-                )
+                steps = ByProducts(design, lane, reg, diagonal, most)
+                if self.by_rows:
+                    steps = ByRows(design, lane, reg, np.unique(self.rows))
             step = steps(
                 point.theta, point.gradient, bends, _aim(optimality, tol, reg), self.damping
             )

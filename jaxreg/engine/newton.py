@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxreg.engine import sizes
 from jaxreg.engine.baseline import baseline
-from jaxreg.engine.block import Block, Driver, Ends, Model, form_of, has_own_hessians, take
+from jaxreg.engine.block import Block, Driver, Ends, Quadratic, form_of, has_own_hessians, take
 from jaxreg.engine.passes import Passes
 from jaxreg.engine.problem import Path, Problem, Warm
 from jaxreg.engine.steps import affords_rows
@@ -38,12 +38,12 @@ class NewtonPath:
     def fit(self, lams: np.ndarray, warm: Warm | None = None) -> Iterator[Path]:
         folds = range(len(self.problem.folds))
         for piece in sizes.slices(len(folds), MOST_FOLDS):
-            table = _Table(self.problem, folds[piece], lams)
-            table.solve(warm)
-            yield from map(table.path, range(len(folds[piece])))
+            fits = _Fits(self.problem, folds[piece], lams)
+            fits.solve(warm)
+            yield from map(fits.path, range(len(folds[piece])))
 
 
-class _Table:
+class _Fits:
     """The fits of some folds at every λ, as they are filled in."""
 
     def __init__(self, problem: Problem, folds: range, lams: np.ndarray) -> None:
@@ -55,7 +55,7 @@ class _Table:
         )
         reg = problem.reg.at(0.0, scale, alive)
         self.lanes = Lane(
-            strength=0.5 / problem.cells.weights[folds],
+            strength=np.array([problem.strength(fold) for fold in folds]),
             lower=reg.lower,
             upper=reg.upper,
             spread=np.insert(spread, 0, problem.intercept, axis=-1),
@@ -85,39 +85,40 @@ class _Table:
 
     def path(self, position: int) -> Path:
         problem, theta = self.problem, self.points[position, :, None, 0]
-        coefs, bias, softmax = theta[..., 1:], theta[..., 0], problem.loss.link == "softmax"
-        if softmax:
-            coefs = replace(problem.reg, strength=self.lams[:, None, None, None]).centred(coefs)
-        coefs, intercepts = self.scalings[position].to_user(coefs, bias)
-        intercepts -= softmax * intercepts.mean(axis=2, keepdims=True)
+        reg = replace(problem.reg, strength=self.lams[:, None, None, None])
+        coefs, intercepts = self.scalings[position].reported(theta, reg, problem.loss)
         return Path(
             coefs, intercepts, self.optimality[position, :, None], self.status[position, :, None]
         )
 
     def _solve_together(self, warm: Warm | None) -> None:
-        anchors = self.anchors = np.arange(len(self.lams)) if warm else _anchors(self.lams)
-        model, models = None, dict[int, Model]()
+        anchors = self.anchors = (
+            np.arange(len(self.lams))
+            if warm
+            else sizes.anchors(self.lams, ANCHOR_GAP, ANCHOR_STRIDE)
+        )
+        model, models = None, dict[int, Quadratic]()
         if warm:
             self.origins[0, 0] = self.scalings[0].from_user(*warm.path.at((-1, 0))[:2])
         for piece in sizes.slices(len(anchors), self.widths[0]):
             model = self._solve_anchors(anchors[piece], anchors[: piece.start], model, not warm)
             for place, index in enumerate(anchors[piece]):
                 own = slice(place, None, piece.stop - piece.start)  # its lane in each fold
-                models[index] = Model(take(model.metric, own)) if self.driver.own else model
+                models[index] = Quadratic(take(model.metric, own)) if self.driver.own else model
             model = models[anchors[piece][-1]]
             if (self.status[:, anchors[piece]] == MAX_STEPS).mean() > 0.5 and self._is_rescued:
                 return
 
         def fill(indices: np.ndarray) -> None:
-            self._solve_between(indices, anchors, self._model_between(indices, models))
+            self._solve_between(indices, self._model_between(indices, models))
 
         rest = np.setdiff1d(np.arange(len(self.lams)), anchors)
         blocks = [rest[piece] for piece in sizes.slices(len(rest), self.widths[1])]
         list(self.problem.job.each(fill, blocks, parallel=self.driver.coarse))
 
     def _solve_anchors(
-        self, indices: np.ndarray, before: np.ndarray, model: Model | None, known: bool
-    ) -> Model:
+        self, indices: np.ndarray, before: np.ndarray, model: Quadratic | None, known: bool
+    ) -> Quadratic:
         """From each fold's last fit. `known` says that it comes with its gradient."""
         driver, middle, where = self.driver, len(indices) // 2, self._all_folds(indices)
         block, last = self._block(*where), self._latest(np.ones(indices[0], bool))
@@ -149,7 +150,8 @@ class _Table:
             model = driver.model(block, middle, state.trial[middle], 1e-4, coarse=driver.coarse)
         return self._converge(where, block, state, model)
 
-    def _solve_between(self, indices: np.ndarray, anchors: np.ndarray, model: Model) -> None:
+    def _solve_between(self, indices: np.ndarray, model: Quadratic) -> None:
+        anchors = self.anchors
         where, smooth = self._all_folds(indices), self.problem.reg.smooth
         weights = _interpolation(self.lams, anchors, indices, degree=7 if smooth else 3)
         near = np.flatnonzero(weights.any(axis=0))
@@ -163,7 +165,7 @@ class _Table:
             state = self.driver.propose(block, state, model)
         self._converge(where, block, state, model, near=smooth, fitting=True)
 
-    def _model_between(self, indices: np.ndarray, models: dict[int, Model]) -> Model:
+    def _model_between(self, indices: np.ndarray, models: dict[int, Quadratic]) -> Quadratic:
         """The nearest anchor's; or each lane's own, on the line between its two anchors'."""
         anchors, driver = self.anchors, self.driver
         if not driver.own:  # a new one, since its solver remembers and threads must not share
@@ -179,8 +181,8 @@ class _Table:
         return driver.model_of(type(metrics[0])(*mixed))
 
     def _converge(
-        self, where: Where, block: Block, state: State, model: Model, **how: bool
-    ) -> Model:
+        self, where: Where, block: Block, state: State, model: Quadratic, **how: bool
+    ) -> Quadratic:
         ends, model = self.driver.converge(block, state, model, **how)
         self._record(where, ends)
         self.problem.job.advance((ends.status == CONVERGED).sum())
@@ -252,14 +254,6 @@ def _widths(problem: Problem, folds: int, copies: bool) -> tuple[int, int]:
         return (13, 13) if small else (4, 4)
     # More lanes make fewer passes, which matters most where X must be read again for each.
     return (9, 38) if small or problem.batched or not copies else (4, 8)
-
-
-def _anchors(lams: np.ndarray) -> np.ndarray:
-    anchors, logs = [0], np.log(lams)
-    while (last := anchors[-1]) < len(lams) - 1:
-        within = np.flatnonzero(logs[last] - logs[: last + ANCHOR_STRIDE + 1] <= ANCHOR_GAP)
-        anchors.append(max(within[-1], last + 1))
-    return np.array(anchors)
 
 
 def _interpolation(

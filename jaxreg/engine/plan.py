@@ -8,18 +8,19 @@ import numpy as np
 from jaxreg.data.checks import physical_memory
 from jaxreg.engine import rowwise, sizes
 from jaxreg.engine.baseline import baseline
-from jaxreg.engine.block import is_clumsy
-from jaxreg.engine.composite import PerTarget, Whitened, as_ridge
+from jaxreg.engine.block import lacks_coupling
 from jaxreg.engine.gram import GramPath
 from jaxreg.engine.lazy import lazy
-from jaxreg.engine.matrix_free import FreeFold, MatrixFreePath
+from jaxreg.engine.matrix_free import MatrixFreePath
 from jaxreg.engine.newton import NewtonPath
-from jaxreg.engine.problem import Method, Path, Problem, Warm, join
+from jaxreg.engine.problem import Method, Path, Problem, join
+from jaxreg.engine.projection import Whitened, as_ridge
+from jaxreg.engine.rescue import rescued
 from jaxreg.engine.ridge import Ridge
 from jaxreg.engine.twins import share_equally
 from jaxreg.engine.working_set import WorkingSetPath
-from jaxreg.objective.penalties import PENALTIES, regulariser
-from jaxreg.solvers.certificate import CONVERGED, DIVERGED, ILL_CONDITIONED, MAX_STEPS, NO_OPTIMUM
+from jaxreg.objective.penalties import PENALTIES, as_l2, regulariser
+from jaxreg.solvers.certificate import NO_OPTIMUM
 
 LONGEST_FALL = 0.5  # of λ from one fit to the next, for a penalty that selects features
 
@@ -39,7 +40,7 @@ class Plan:
 
     def fit(self, lams: np.ndarray, *, losses_suffice: bool = False) -> Iterator[Path]:
         if self.problem.is_ridge and not self._matrix_free:
-            return self._rescued(self.ridge.fit(lams, losses_suffice=losses_suffice), lams)
+            return rescued(self.problem, self.ridge.fit(lams, losses_suffice=losses_suffice), lams)
         positive, parts = lams[lams > 0], []
         if len(positive):
             parts.append(self._fit_positive(positive))
@@ -71,7 +72,7 @@ class Plan:
             null = self._null_paths[0]
             eta = rowwise.predictors(problem, np.arange(len(problem.y)), null)
             gradient = rowwise.gradients(problem, 0, eta)[0]
-        unit = reg.at(0.5 / problem.cells.weights[0], scaling.scale, scaling.alive)
+        unit = problem.penalty(0, problem.strength(0))
         gradient = gradient[..., 1:] * (reg.factors > 0)
         if not reg.selects:
             return np.array([float(unit.pull(target).max()) for target in gradient])
@@ -85,7 +86,7 @@ class Plan:
         method = self._method(steps)
         paths = method.fit(steps)
         if isinstance(method, GramPath | NewtonPath | Whitened):
-            paths = self._rescued(paths, steps)
+            paths = rescued(self.problem, paths, steps)
         for fold, path in enumerate(paths):
             path = path.at(wanted)
             if self.problem.reg.lasso:
@@ -94,30 +95,10 @@ class Plan:
                 path.status[:, self._null_paths[fold].status[0] == NO_OPTIMUM] = NO_OPTIMUM
             yield path
 
-    def _rescued(self, paths: Iterator[Path], lams: np.ndarray) -> Iterator[Path]:
-        """Fits that ran out of steps are tried again, by a method that shares no weakness."""
-        problem = self.problem
-        possible = problem.reg.selects and problem.targets == 1
-        # The exact methods' verdict of ill-conditioning stands.
-        open_verdicts = (MAX_STEPS, DIVERGED) + (ILL_CONDITIONED,) * (not problem.reg.entrywise)
-        for fold, path in enumerate(paths):
-            failed = np.flatnonzero(np.isin(path.status[:, 0], open_verdicts) & (lams > 0))
-            if possible and len(failed):
-                before = slice(failed[0] - 1, failed[0])
-                warm = Warm(lams[before], path.at(before)) if failed[0] else None
-                again = FreeFold(problem, fold).fit(lams[failed], warm, path.at(failed))
-                better, path = again.status[:, 0] == CONVERGED, Path(*path[:4])
-                for field, found in zip(path[:4], again[:4], strict=True):
-                    field[failed[better]] = found[better]
-            yield path
-
     def _fit_unpenalised(self) -> Iterator[Path]:
         """At λ = 0 only the bounds remain of the penalty."""
         problem, reg = self.problem, self.problem.reg
-        excluded = (reg.lower == 0) & (reg.upper == 0)
-        factors = np.where(excluded, np.inf, reg.factors)
-        bounds = np.where(excluded, -np.inf, reg.lower), np.where(excluded, np.inf, reg.upper)
-        plain = replace(problem, reg=regulariser(PENALTIES["l2"], problem.n, factors, bounds))
+        plain = replace(problem, reg=as_l2(reg, bounded=True))
         plan, zero = self if reg.ridge else Plan(plain), np.zeros(1)
         return (plan.ridge if plan.problem.is_ridge else plan._method(zero)).fit(zero)
 
@@ -129,17 +110,16 @@ class Plan:
         few = problem.cells.has_gram if on_gram else problem.n <= (2000 if problem.batched else 400)
         screened = selective and not (problem.tall and few) and problem.n > 100
         matrix_free = self._matrix_free and lams[-1] > 0
-        together = problem.targets == 1 or reg.entrywise or not reg.selects
-        if on_gram and together and not screened and not matrix_free:
+        if on_gram and not screened and not matrix_free:
             return GramPath(problem)
         if problem.targets > 1:
-            return PerTarget(problem, Plan)
-        if matrix_free or (lams[-1] > 0 and not screened and is_clumsy(problem)):
+            return _PerTarget(problem)
+        if matrix_free or (lams[-1] > 0 and not screened and lacks_coupling(problem)):
             return MatrixFreePath(problem)
         if screened:
             return WorkingSetPath(problem)
         if reg.ridge and (not problem.tall or self._ill_conditioned(lams[-1])):
-            return Whitened(problem, NewtonPath)
+            return Whitened(problem)
         return NewtonPath(problem)
 
     @lazy
@@ -198,6 +178,16 @@ class Plan:
             coefs[..., columns] += path.coefs
             paths.append(path._replace(coefs=coefs))
         return paths
+
+
+class _PerTarget:
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+
+    def fit(self, lams: np.ndarray) -> Iterator[Path]:
+        targets = map(self.problem.only_target, range(self.problem.targets))
+        paths = [list(Plan(target).fit(lams)) for target in targets]
+        return (join(list(fold), axis=1) for fold in zip(*paths, strict=True))
 
 
 def _extent_by_diagonal(problem: Problem) -> tuple[float, float]:

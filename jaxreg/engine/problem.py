@@ -69,6 +69,15 @@ class Problem:
     def design(self, fold: int) -> Design:
         return Design(self.X, self.cells.scaling(fold))
 
+    def strength(self, fold: int, lam: Any = 1.0) -> Any:
+        """λ/2m."""
+        return lam / (2 * self.cells.weights[fold])
+
+    def penalty(self, fold: int, strength: Any) -> Regulariser:
+        """On one fold's z."""
+        scaling = self.cells.scaling(fold)
+        return self.reg.at(strength, scaling.scale, scaling.alive)
+
     def only_fold(self, fold: int, **changes: Any) -> "Problem":
         return replace(self, folds=[self.folds[fold]], held_out=[np.zeros(0, int)], **changes)
 
@@ -99,6 +108,10 @@ class Path(NamedTuple):
 
     def at(self, index: Any) -> "Path":
         return Path(*(field if field is None else field[index] for field in self))  # type: ignore[arg-type]
+
+    def chosen(self, best: np.ndarray) -> "Path":
+        """A path of one λ: each target's own."""
+        return self.at((best[None], np.arange(len(best))))
 
 
 class Warm(NamedTuple):

@@ -59,9 +59,8 @@ def residuals(
     problem: Problem, fold: int, lams: np.ndarray, theta: np.ndarray, gradient: np.ndarray
 ) -> np.ndarray:
     """The optimality residuals of θ (L, targets, outputs, n) on z, given J₀'s gradient."""
-    scaling, strengths = problem.cells.scaling(fold), lams / (2 * problem.cells.weights[fold])
-    reg = problem.reg.at(strengths[:, None, None, None], scaling.scale, scaling.alive)
-    return reg.residual(theta, gradient, scaling.spread**2)
+    reg = problem.penalty(fold, problem.strength(fold, lams)[:, None, None, None])
+    return reg.residual(theta, gradient, problem.cells.scaling(fold).spread ** 2)
 
 
 def optimality(

@@ -1,4 +1,4 @@
-"""Every size that the engine chooses: padding, chunks, blocks and limits."""
+"""The sizes that the engine's methods share: padding, chunks, blocks and limits."""
 
 import numpy as np
 
@@ -39,14 +39,23 @@ def row_slices(count: int, width: int) -> list[slice]:
     return slices(count, CHUNK // max(width, 1))
 
 
-def tall_chunks(rows: np.ndarray, width: int) -> list[np.ndarray]:
-    """With fewer rows, adding up the chunks' square results would cost more than making them."""
-    return [rows[piece] for piece in slices(len(rows), max(CHUNK // width, 2 * width))]
+def chunks(rows: np.ndarray, width: int, order: int) -> list[np.ndarray]:
+    """Long enough that adding up their results of this `order` costs less than making them."""
+    return [rows[piece] for piece in slices(len(rows), max(CHUNK // width, 2 * order))]
 
 
 def row_numbers(mask: np.ndarray) -> np.ndarray:
     """Where it holds. On many rows, the folds' numbers are most of a sweep's memory."""
     return np.flatnonzero(mask).astype(np.int32 if 2**20 < len(mask) < 2**31 else np.intp)
+
+
+def anchors(lams: np.ndarray, gap: float, stride: int) -> np.ndarray:
+    """Indices from first to last, as far apart as `gap` in log λ and `stride` allow."""
+    found, logs = [0], np.log(lams)
+    while (last := found[-1]) < len(lams) - 1:
+        within = np.flatnonzero(logs[last] - logs[: last + stride + 1] <= gap)
+        found.append(max(within[-1], last + 1))
+    return np.array(found)
 
 
 def refuse_beyond(order: int, what: str, advice: str) -> None:

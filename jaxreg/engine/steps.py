@@ -28,16 +28,16 @@ def affords_rows(problem: Problem) -> bool:
 @dataclass
 class _Steps:
     design: Design
-    rows: np.ndarray
     lane: Lane
     reg: Regulariser
-    diagonal: np.ndarray
-    most_products: int
 
 
+@dataclass
 class ByProducts(_Steps):
     """Conjugate gradients, at any size."""
 
+    diagonal: np.ndarray
+    most_products: int
     least_damping = 1e-3
 
     def __call__(
@@ -65,16 +65,18 @@ class ByProducts(_Steps):
         )
 
 
+@dataclass
 class ByRows(_Steps):
     """On the weighted rows, where they are few: sure at any rank and scale."""
 
+    rows: np.ndarray  # each once
     least_damping = 1.0
 
     def __call__(
         self, theta: np.ndarray, gradient: np.ndarray, bends: np.ndarray, aim: float, damping: float
     ) -> Step:
         lane, k, Z = self.lane, len(theta), self._Z
-        bends = bends[..., self._used] * (1 + damping)
+        bends = bends[..., self.rows] * (1 + damping)
         if len(Z) > Z.shape[1]:
             root = augmented.root_of(weighted_gram(Z, bends).reshape(theta.size, -1))
         else:
@@ -99,10 +101,6 @@ class ByRows(_Steps):
         return Step(trial, decrement, 1.0, end.settled)
 
     @lazy
-    def _used(self) -> np.ndarray:
-        return np.unique(self.rows)
-
-    @lazy
     def _Z(self) -> np.ndarray:
-        Z = (self.design.X.rows(self._used) - self.design.scaling.centre) * self.design.gain
+        Z = (self.design.X.rows(self.rows) - self.design.scaling.centre) * self.design.gain
         return np.insert(Z, 0, 1, axis=1)

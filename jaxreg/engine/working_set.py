@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxreg.engine import rowwise, sizes
 from jaxreg.engine.baseline import baseline
-from jaxreg.engine.block import is_clumsy
+from jaxreg.engine.block import lacks_coupling
 from jaxreg.engine.gram import GramPath
 from jaxreg.engine.matrix_free import FreeFold
 from jaxreg.engine.newton import NewtonPath
@@ -35,8 +35,7 @@ class _Fold:
     def __init__(self, problem: Problem, fold: int, screen: Screen | None) -> None:
         self.problem, self.fold, self.screen = problem, fold, screen
         self.base, self.scaling = baseline(problem, fold), problem.cells.scaling(fold)
-        strength = 0.5 / problem.cells.weights[fold]
-        self.reg = problem.reg.at(strength, self.scaling.scale, self.scaling.alive)
+        self.reg = problem.penalty(fold, problem.strength(fold))
         entry = self._entry(self.base.gradient[0, :, 1:])
         self.top = entry[np.isfinite(entry)].max(initial=0)
 
@@ -98,7 +97,7 @@ class _Fold:
             return None
         X, reg = problem.X.columns(columns), problem.reg.take(columns)
         part = problem.only_fold(fold, X=X, reg=reg)
-        if is_clumsy(part):
+        if lacks_coupling(part):
             return None
         method = GramPath(part) if problem.loss.quadratic else NewtonPath(part)
         start = warm.path._replace(coefs=warm.path.coefs[..., columns])

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jaxreg.data.checks import check_whole
 from jaxreg.functional.inputs import Inputs, Mapped, read_inputs
 from jaxreg.functional.objective import total_cost
 from jaxreg.functional.solution import Solution, solution_of
@@ -41,8 +42,7 @@ def gradient_descent(
     `costs` holds J before each step. The other options are those of `cost`.
     """
     inputs = read_inputs(X, y, lam, options)
-    if isinstance(steps, bool) or not hasattr(steps, "__index__") or steps < 1:
-        raise ValueError(f"steps must be a whole number of at least 1, not {steps!r}")
+    check_whole("steps", steps, 1)
     if isinstance(learning_rate, int | float) and not 0 < learning_rate < jnp.inf:
         raise ValueError(f"learning_rate must be positive and finite, not {learning_rate}")
     if optimizer is not None and learning_rate is not None:

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import register_dataclass
 
-from jaxreg.data.checks import finite_array, suggestion
+from jaxreg.data.checks import check_flag, check_known, finite_array
 from jaxreg.design.moments import Moments, weighted_mean
 from jaxreg.design.scaling import Scaling, scaling_of
 from jaxreg.design.sparse import is_sparse
-from jaxreg.objective.arrays import Array, dot
+from jaxreg.objective.arrays import Array, dot, is_traced
 from jaxreg.objective.losses import AbstractLoss, Softmax, as_loss
 from jaxreg.objective.penalties import PENALTIES, as_penalty, regulariser
 from jaxreg.objective.regularisers import Regulariser
@@ -39,10 +39,7 @@ class Mapped(NamedTuple):
     scaling: Scaling
 
     def to_user(self, theta: Array) -> Array:
-        softmax = self.fit.loss.link == "softmax"
-        coefs = self.fit.reg.centred(theta[:, 1:]) if softmax else theta[:, 1:]
-        coefs, bias = self.scaling.to_user(coefs, theta[:, 0])
-        bias -= softmax * bias.mean()
+        coefs, bias = self.scaling.reported(theta, self.fit.reg, self.fit.loss)
         return jnp.column_stack([bias, coefs])
 
 
@@ -66,7 +63,7 @@ class Inputs:
         """`work(mapped, *extras)` for each target, stacked. Without `centre`, z = x/scale."""
         total, reg = self.weights.sum(), self.reg
         moments = self._moments()
-        allowed = (reg.lower != 0) | (reg.upper != 0)
+        allowed = ~reg.excluded
         scaling = scaling_of(
             moments, allowed, standardize=self.standardize, intercept=self.intercept
         )
@@ -127,9 +124,10 @@ class Inputs:
 
 
 def read_inputs(X: Any, y: Any, lam: Any, options: dict[str, Any], bounds: Any = None) -> Inputs:
-    for name in options.keys() - DEFAULTS.keys():
-        raise ValueError(f"unknown option {name!r}: {suggestion(name, list(DEFAULTS))}")
+    check_known(options, list(DEFAULTS))
     options = DEFAULTS | options
+    for name in ("intercept", "standardize"):
+        check_flag(name, options[name])
     loss, penalty = as_loss(options["loss"]), as_penalty(options["penalty"])
     classes = options["classes"]
     if loss.classifies:
@@ -189,7 +187,7 @@ def read_inputs(X: Any, y: Any, lam: Any, options: dict[str, Any], bounds: Any =
 
 def _array(name: str, value: Any) -> Array:
     """A float array: traced if it came so, and otherwise NumPy's and known to be finite."""
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+    if is_traced(value):
         return jnp.asarray(value) * 1.0
     if is_sparse(value):
         raise ValueError(f"{name} is sparse, but the pure functions take dense arrays: use sweep")

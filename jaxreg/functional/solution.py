@@ -3,13 +3,12 @@
 import warnings
 from dataclasses import dataclass
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import register_dataclass
 
 from jaxreg.functional.inputs import Inputs
-from jaxreg.objective.arrays import Array
+from jaxreg.objective.arrays import Array, is_traced
 from jaxreg.solvers import certificate
 from jaxreg.solvers.certificate import ADVICE, CONVERGED, STATUSES, ConvergenceWarning, Status
 from jaxreg.solvers.single import Outcome
@@ -47,8 +46,7 @@ class Solution:
 
     def warn(self) -> "Solution":
         """Warn with the advice, unless this is being traced."""
-        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(self))
-        if not traced and (problems := self._problems(at_one=False)):
+        if not is_traced(self) and (problems := self._problems(at_one=False)):
             warnings.warn(". ".join(problems), ConvergenceWarning, stacklevel=3)
         return self
 

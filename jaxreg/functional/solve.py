@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxreg.data.checks import check_tol
 from jaxreg.engine import sizes
 from jaxreg.functional.inputs import Inputs, Mapped, read_inputs
 from jaxreg.functional.solution import Solution, solution_of
@@ -22,14 +23,16 @@ def solve(
 ) -> Solution:
     """Minimise J at one λ, under `jit`, `vmap` and `grad` too.
 
-    The options are those of `cost`. Derivatives in λ, X, y, the weights and the penalty factors
-    are implicit, so they cost one linear solve however many steps the fit took. Where y is traced
-    and has more than two classes, number them from 0 and say how many with `classes`.
+    The options are those of `cost`. Derivatives in λ, X, y, the weights, the offset and the
+    penalty factors are implicit: one linear solve, however many steps the fit took. Where y is
+    traced and has more than two classes, number them from 0 and say how many with `classes`.
     """
     inputs = read_inputs(X, y, lam, options, bounds)
     m, n = inputs.X.shape
     order = min(2 * m, n) if inputs.lasso or inputs.reg.ridge else n
     sizes.refuse_beyond(order, "solve", "use sweep, which works on fewer features at a time")
+    if not isinstance(tol, jax.Array):
+        check_tol(tol)
     tol = default_tol(inputs.X.dtype) if tol is None else tol
     return solve_inputs(inputs, tol, on_cpu=jax.default_backend() == "cpu").warn()
 

@@ -20,6 +20,10 @@ def namespace(*arrays: Array) -> Any:
     return np
 
 
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
 def dot(a: Array, b: Array) -> Array:
     """`a @ b` at full precision. On a GPU, JAX's default rounds float32 products to 10 bits."""
     return jnp.matmul(a, b, precision="highest") if namespace(a, b) is jnp else a @ b

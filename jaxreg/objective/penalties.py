@@ -4,11 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.objective.arrays import Array, namespace
+from jaxreg.objective.arrays import Array, is_traced, namespace
 from jaxreg.objective.regularisers import Custom, Entrywise, Grouped, Regulariser
 
 
@@ -154,9 +153,16 @@ def regulariser(penalty: AbstractPenalty, n: int, factors: Any, bounds: Any) -> 
     return penalty.bind(factors, lower, upper, bounded=bounded)
 
 
+def as_l2(reg: Regulariser, *, bounded: bool) -> Regulariser:
+    """The L2 penalty with the same factors and exclusions, and the same bounds if `bounded`."""
+    kept = bounded & ~reg.excluded
+    bounds = np.where(kept, reg.lower, -np.inf), np.where(kept, reg.upper, np.inf)
+    factors = np.where(reg.excluded, np.inf, reg.factors)
+    return regulariser(PENALTIES["l2"], len(factors), factors, bounds)
+
+
 def _per_feature(name: str, values: Any, n: int, *, default: float) -> Array:
-    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
-    xp = jnp if traced else np
+    xp = jnp if is_traced(values) else np
     values = xp.asarray(default if values is None else values, dtype=float)
     if values.shape not in ((), (n,)):
         raise ValueError(f"{name} must be one value or one per feature ({n}), not {values.shape}")

@@ -52,7 +52,7 @@ class Regulariser:
     lower: Array
     upper: Array
 
-    entrywise: ClassVar[bool] = False  # coordinate descent applies
+    entrywise: ClassVar[bool] = False  # the active-set method applies
     selects: ClassVar[bool] = True  # it can be solved on some columns with the rest at zero
 
     @property
@@ -68,6 +68,10 @@ class Regulariser:
     @property
     def ridge(self) -> bool:
         return self.entrywise and self.smooth
+
+    @property
+    def excluded(self) -> Array:
+        return (self.lower == 0) & (self.upper == 0)
 
     @property
     def lasso(self) -> bool:

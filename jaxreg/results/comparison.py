@@ -7,13 +7,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxreg.results.errors import PART_LABELS, as_error, error_label, metric_label
+from jaxreg.results.metrics import PART_LABELS, as_error, error_label, metric_label
 from jaxreg.results.report import AbstractResult, Report, Table, counted
 from jaxreg.results.summary import describe_rows
 from jaxreg.results.sweep import Sweep
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+
+def standing(fit: Sweep) -> tuple[float, float]:
+    """The validation score and its standard error, averaged over targets in no one's units."""
+    power = {None: 1.0, "mae": 0.5}.get(fit.score_name, 0.0) * fit.model.many_targets
+    plain = np.asarray(fit.metrics["cv"]["loss"].baseline)
+    unit = np.where(plain > 0, plain, 1) ** power
+    return np.mean(fit.chosen("cv_score") / unit), np.mean(fit.chosen("cv_se") / unit)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -32,7 +40,7 @@ class Comparison(AbstractResult):
     @property
     def best(self) -> str:
         """The method with the best validation score. Test rows have no say."""
-        return max(self.fits, key=lambda method: self.fits[method].chosen("cv_score").mean())
+        return max(self.fits, key=lambda method: standing(self.fits[method])[0])
 
     def records(self) -> list[dict[str, Any]]:
         """Each method's figures as plain values, averaged over targets; None where it has none."""
@@ -90,11 +98,11 @@ class Comparison(AbstractResult):
         return plot_comparison(self, ax)
 
     def _notes(self, best: Sweep) -> list[str]:
-        floor = best.chosen("cv_score").mean() - best.chosen("cv_se").mean()
+        floor = np.subtract(*standing(best))
         close = [
             method
             for method, fit in self.fits.items()
-            if fit is not best and fit.chosen("cv_score").mean() >= floor
+            if fit is not best and standing(fit)[0] >= floor
         ]
         ties = f" Within one standard error of it: {', '.join(close)}." if close else ""
         notes = [f"Best in validation: {self.best}.{ties}"]

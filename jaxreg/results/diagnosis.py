@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from jaxreg.results.errors import as_error, error_label, metric_label
+from jaxreg.results.metrics import as_error, error_label, metric_label
 from jaxreg.results.report import number, printable
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxreg.results.diagnosis import verdict
-from jaxreg.results.errors import as_error, error_label
+from jaxreg.results.metrics import as_error, error_label
 from jaxreg.results.report import AbstractResult, Report, Table, number
 
 if TYPE_CHECKING:

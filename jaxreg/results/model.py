@@ -80,7 +80,13 @@ class Model(AbstractResult):
                 "inside jit, call predict_proba, whose columns follow `classes`"
             )
         likeliest = eta.argmax(axis=1) if self.link == "softmax" else (eta > 0).astype(int)
-        return xp.asarray(self.classes)[likeliest]
+        labels = xp.asarray(self.classes)[likeliest]
+        if xp is np:
+            return labels
+        # A trace cannot refuse a gap, but must not give it a plausible label.
+        return xp.where(
+            xp.isnan(eta.sum(axis=1) if self.link == "softmax" else eta), np.nan, labels
+        )
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
         """Probabilities of shape (rows, classes[, targets]), in the order of `classes`."""

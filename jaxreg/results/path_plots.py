@@ -8,7 +8,7 @@ from matplotlib.collections import LineCollection
 
 from jaxreg.results import canvas
 from jaxreg.results.diagnosis import sides, usable_by_lam
-from jaxreg.results.errors import as_error, error_bars, error_label, metric_label
+from jaxreg.results.metrics import as_error, error_bars, error_label, metric_label
 from jaxreg.results.report import number
 from jaxreg.results.sweep import Sweep
 

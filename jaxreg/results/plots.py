@@ -10,8 +10,8 @@ from jaxreg.data.dataset import prepare
 from jaxreg.data.frame import as_frame
 from jaxreg.results import canvas
 from jaxreg.results.comparison import Comparison
-from jaxreg.results.errors import PART_LABELS, as_error, error_bars, error_label
 from jaxreg.results.learning import LearningCurve
+from jaxreg.results.metrics import PART_LABELS, as_error, error_bars, error_label
 from jaxreg.results.model import Model
 from jaxreg.results.report import number
 

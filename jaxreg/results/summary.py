@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxreg.results.errors import PART_LABELS, error_label, metric_label
+from jaxreg.results.metrics import PART_LABELS, error_label, metric_label
 from jaxreg.results.report import Report, Table, counted, number
 
 if TYPE_CHECKING:

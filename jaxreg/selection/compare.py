@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from jaxreg.data.dataset import Dataset
-from jaxreg.results.comparison import Comparison
+from jaxreg.results.comparison import Comparison, standing
 from jaxreg.results.sweep import Sweep
 from jaxreg.selection.choose import choose
 from jaxreg.selection.fixed_folds import fix_folds
@@ -71,7 +71,7 @@ def _same_rows(data: Dataset) -> dict[str, np.ndarray]:
 
 def _pca_sizes(components: Any, n: int, split: Split) -> list[int]:
     if components is None:
-        rows = min((len(train) for train, _ in split.folds), default=len(split.path) - 1)
+        rows = min((len(train) for train, _ in split.folds), default=len(split.fitted) - 1)
         most = max(min(n, rows - 1), 1)
         spread = np.geomspace(1, most, MOST_PCA_SIZES).round().astype(int)
         return list(range(1, most + 1)) if most <= MOST_PCA_SIZES else np.unique(spread).tolist()
@@ -93,9 +93,7 @@ def _choose_pca(attempt: Callable[..., Outcome], sizes: list[int]) -> tuple[int 
         fits.append(outcome)
     if not fits:
         return None, outcome
-    score, se = (
-        np.array([[fit.chosen(name).mean()] for fit in fits]) for name in ("cv_score", "cv_se")
-    )
+    score, se = np.array([standing(fit) for fit in fits]).T[..., None]
     best, simplest = choose(score, se, np.ones(score.shape, bool))
     index = (simplest if fits[0].select == "1se" else best).item()
     return sizes[index], fits[index]

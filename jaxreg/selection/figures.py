@@ -7,20 +7,13 @@ import numpy as np
 from jaxreg.engine.baseline import baseline
 from jaxreg.results.sweep import Figure
 from jaxreg.selection.choose import at
+from jaxreg.selection.predictions import Predictions, bias_only, estimate, over_folds, predicted
 from jaxreg.selection.study import Fit, Study
-from jaxreg.selection.validation import (
-    Predictions,
-    Validation,
-    bias_only,
-    estimate,
-    over_folds,
-    predicted,
-)
+from jaxreg.selection.validation import Validation
 
 
 def chosen_fit(fit: Fit, best: np.ndarray) -> Fit:
-    """A path of one λ: each target's own."""
-    return fit._replace(path=fit.path.at((best[None], np.arange(len(best)))))
+    return fit._replace(path=fit.path.chosen(best))
 
 
 def figures(
@@ -38,7 +31,7 @@ def figures(
         )
 
     losses = at(train_loss, best), baseline(final.problem, 0).loss
-    parts = {"train": _figures(study, losses, on(split.path))}
+    parts = {"train": _figures(study, losses, on(split.fitted))}
     if validation.loss is not None:
         held_out = [(_at_best(path, best), plain) for path, plain in validation.held_out]
         parts["cv"] = _figures(study, (at(validation.loss, best), validation.baseline), held_out)

@@ -1,12 +1,18 @@
 """The options of `sweep` and its kin, checked once."""
 
 from dataclasses import dataclass, fields
-from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 
-from jaxreg.data.checks import check_choice, finite_array, suggestion
+from jaxreg.data.checks import (
+    check_choice,
+    check_flag,
+    check_known,
+    check_tol,
+    check_whole,
+    finite_array,
+)
 
 MAX_LAMS = 100_000
 
@@ -28,6 +34,8 @@ class Options:
     categorical: Any = None
     missing: str = "error"
     unseen: str = "error"
+    decimal: str | None = None
+    encoding: str = "utf-8"
     degree: int = 1
     components: int | None = None
     standardize: bool = True
@@ -45,9 +53,7 @@ class Options:
 
     @classmethod
     def given(cls, options: dict[str, Any]) -> Self:
-        known = [field.name for field in fields(cls)]
-        for name in options.keys() - known:
-            raise ValueError(f"unknown option {name!r}: {suggestion(name, known)}")
+        check_known(options, [field.name for field in fields(cls)])
         return cls(**options)
 
     def __post_init__(self) -> None:
@@ -63,24 +69,14 @@ class Options:
                         f"components cannot be combined with {name}, which is per feature"
                     )
         for name in ("standardize", "intercept", "inference", "distributed"):
-            if not isinstance(getattr(self, name), bool | np.bool_):
-                raise ValueError(f"{name} must be True or False, not {getattr(self, name)!r}")
-        if self.tol is not None and not (isinstance(self.tol, Real) and 0 < self.tol < 1):
-            raise ValueError(f"tol must lie between 0 and 1, not {self.tol!r}")
+            check_flag(name, getattr(self, name))
+        check_tol(self.tol)
+        if self.decimal is not None:
+            check_choice("decimal", self.decimal, ("point", "comma"))
         if self.select == "1se" and self.cv is None:
             raise ValueError('select="1se" needs cross-validation, but cv is None')
         if self.lams is not None:
             object.__setattr__(self, "lams", _checked_lams(self.lams))
-
-
-def check_whole(name: str, value: Any, least: int, most: float = np.inf) -> None:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) <= most
-    ):
-        limit = f"of at least {least}" if most == np.inf else f"from {least} to {most:,}"
-        raise ValueError(f"{name} must be a whole number {limit}, not {value!r}")
 
 
 def _checked_lams(lams: Any) -> np.ndarray:

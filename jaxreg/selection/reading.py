@@ -43,7 +43,13 @@ def open_data(X: Any, y: Any, options: Options, also: Any = None) -> Any:
 
     named = (getattr(options, name) for name in DATA_OPTIONS if name != "missing")
     text = names(options.categorical, options.groups)
-    return read_file(Path(X), wanted=names(y, also, *named), text=text)
+    return read_file(
+        Path(X),
+        wanted=names(y, also, *named),
+        text=text,
+        decimal=options.decimal,
+        encoding=options.encoding,
+    )
 
 
 def read_data(X: Any, y: Any, options: Options, hosts: Hosts = ALONE) -> Dataset:

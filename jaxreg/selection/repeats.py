@@ -15,11 +15,11 @@ SAMPLE = 2000  # rows that tell whether to look at all of them
 
 def merge_repeats(data: Dataset, split: Split) -> tuple[Dataset, Split]:
     """Not for figures that count rows, as a standard error over rows does."""
-    values, count, random = data.table.values, len(split.path), np.random.default_rng(0)
+    values, count, random = data.table.values, len(split.fitted), np.random.default_rng(0)
     if not isinstance(values, np.ndarray) or data.table.has_gaps or count < 10 * SAMPLE:
         return data, split
     parts = [values, data.y, *([] if data.offset is None else [data.offset])]
-    sample = split.path[random.choice(count, SAMPLE, replace=False)]
+    sample = split.fitted[random.choice(count, SAMPLE, replace=False)]
     spreads = (part[sample].std(axis=0, dtype=float) for part in parts)
     mixes = [random.normal(size=len(sd)) / np.where(sd > 0, sd, 1) for sd in spreads]
 
@@ -31,7 +31,7 @@ def merge_repeats(data: Dataset, split: Split) -> tuple[Dataset, Split]:
     if (seen.sum() + seen[1] ** 2 / (2 * seen[2] + 1)) * max(len(split.folds), 1) > count / 2:
         return data, split
 
-    sets = [split.test, split.path, *(rows for fold in split.folds for rows in fold)]
+    sets = [split.test, split.fitted, *(rows for fold in split.folds for rows in fold)]
     marks = sum(random.normal() * np.bincount(rows, minlength=len(data.y)) for rows in sets)
     _, firsts, kinds = np.unique(keys(slice(None)) + marks, return_index=True, return_inverse=True)
     firsts, twins = np.sort(firsts), firsts[kinds]
@@ -40,7 +40,7 @@ def merge_repeats(data: Dataset, split: Split) -> tuple[Dataset, Split]:
 
     places = np.full(len(data.y), -1)
     places[firsts] = np.arange(len(firsts))
-    test, path, *folds = (own[own >= 0] for own in (places[rows] for rows in sets))
+    test, fitted, *folds = (own[own >= 0] for own in (places[rows] for rows in sets))
     merged = replace(
         data,
         table=data.table.take_complete(firsts),
@@ -50,5 +50,5 @@ def merge_repeats(data: Dataset, split: Split) -> tuple[Dataset, Split]:
         kept=data.kept[firsts],
     )
     return merged, replace(
-        split, test=test, path=path, folds=list(zip(folds[::2], folds[1::2], strict=True))
+        split, test=test, fitted=fitted, folds=list(zip(folds[::2], folds[1::2], strict=True))
     )

@@ -23,7 +23,7 @@ class Split:
     """Rising row numbers in the Dataset. Rows of no weight are in none of them."""
 
     test: np.ndarray
-    path: np.ndarray  # the rows of the final fit
+    fitted: np.ndarray  # the rows of the final fit
     folds: Pairs  # (training, validation); empty if a shortcut stands in for leave-one-out
     name: str | None
     by_row: bool = False  # leave-one-out
@@ -36,7 +36,7 @@ class Split:
     def counts(self, data: Dataset) -> dict[str, int]:
         """Of rows, over all processes."""
         rows = {
-            "fitted": len(self.path),
+            "fitted": len(self.fitted),
             "test": len(self.test),
             "dropped": data.n_given - len(data.y),
         }
@@ -124,7 +124,7 @@ def _folds(data: Dataset, cv: Any, rows: np.ndarray, in_test: np.ndarray, deck: 
             raise ValueError(f"fold {index} of cv has no usable rows to train or to validate on")
         if len(shared := validation[np.isin(validation, train, kind="table")]):
             raise ValueError(
-                f"fold {index} of cv trains and validates on row {data.kept[shared[0]]}"
+                f"fold {index} of cv trains and validates on row {data.row_number(shared[0])}"
             )
         _check_apart(data, f"fold {index} of cv", train, validation)
         folds.append((train, validation))
@@ -162,7 +162,7 @@ def _from_ids(data: Dataset, ids: np.ndarray, rows: np.ndarray) -> Pairs:
         raise ValueError(f"cv has {len(ids)} fold ids, but X has {data.n_given} rows")
     ids = ids[data.kept[rows]]
     if (gaps := (ids != ids) | (ids == None)).any():  # noqa: E711  (entry by entry)
-        raise ValueError(f"cv has no fold id for row {data.kept[rows[gaps.argmax()]]}")
+        raise ValueError(f"cv has no fold id for row {data.row_number(rows[gaps.argmax()])}")
     names, parts = distinct(ids, data.hosts)
     if len(names) == 1:
         raise ValueError("cv's fold ids are all the same, but there must be two folds at least")
@@ -192,9 +192,9 @@ def _check_apart(data: Dataset, what: str, train: np.ndarray, held: np.ndarray) 
     if not len(held):
         return
     if data.groups is not None and (both := np.isin(data.groups[held], data.groups[train])).any():
-        raise ValueError(f"{what} splits the group of row {data.kept[held[both.argmax()]]}")
+        raise ValueError(f"{what} splits the group of row {data.row_number(held[both.argmax()])}")
     if data.time is not None and data.time[held].min() <= data.time[train].max():
-        row = data.kept[held[data.time[held].argmin()]]
+        row = data.row_number(held[data.time[held].argmin()])
         raise ValueError(
             f"{what} holds out row {row}, which is no later in time than all it trains on"
         )
@@ -206,7 +206,7 @@ def _check_classes(data: Dataset, split: Split) -> None:
         return
     sets = [(f"the training rows of fold {i}", fold[0], 1) for i, fold in enumerate(split.folds)]
     least = 2 if split.by_row else 1
-    for what, rows, needed in [("the rows to fit", split.path, least), *sets]:
+    for what, rows, needed in [("the rows to fit", split.fitted, least), *sets]:
         for target in data.y[rows].astype(int).T:
             counts = data.hosts.total(np.bincount(target, minlength=len(data.classes)))
             if counts.min() < needed:

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxreg.data.features import Features
-from jaxreg.engine.composite import Projection, as_ridge, principal_components
 from jaxreg.engine.holding import hold
 from jaxreg.engine.job import Job
 from jaxreg.engine.lazy import lazy
 from jaxreg.engine.matrix import Matrix
 from jaxreg.engine.plan import Plan
 from jaxreg.engine.problem import Path, Problem
+from jaxreg.engine.projection import Projection, as_ridge, principal_components
 from jaxreg.engine.ridge import Decomposition
 from jaxreg.objective.losses import Softmax, as_loss
 from jaxreg.objective.penalties import GroupLasso, as_penalty, regulariser
@@ -55,7 +55,7 @@ class Study:
             data, split = merge_repeats(data, split)
         self.data, self.split = data, split
         self.features = Features.fit(
-            data.table, split.path, data.weights, degree=options.degree, unseen=options.unseen
+            data.table, split.fitted, data.weights, degree=options.degree, unseen=options.unseen
         )
         n = self.features.count
         if (options.components or 0) > n:
@@ -69,7 +69,7 @@ class Study:
         y = data.y[:, None] if self.penalty.joint else data.y[..., None]
         offset = 0.0 if data.offset is None else data.offset
         offset = np.broadcast_to(offset, data.y.shape).reshape(y.shape)
-        pairs = split.folds if split.single else [(split.path, np.zeros(0, int)), *split.folds]
+        pairs = split.folds if split.single else [(split.fitted, np.zeros(0, int)), *split.folds]
         self.problem = Problem(
             X=self._hold(self.features, job),
             y=y,
@@ -176,7 +176,7 @@ class Study:
             and self._reg.selects
             and not (self.loss.quadratic or self.options.components)
         )
-        return hold(features.matrix(self.data.table), self.split.path, job, selecting=selecting)
+        return hold(features.matrix(self.data.table), self.split.fitted, job, selecting=selecting)
 
     def _own_problem(self, fold: int) -> tuple[Problem, Projection | None]:
         """One fold alone, with gaps filled and components taken from its training rows only."""

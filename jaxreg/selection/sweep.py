@@ -13,9 +13,10 @@ from jaxreg.selection import grid
 from jaxreg.selection.choose import at, choose
 from jaxreg.selection.figures import chosen_fit, figures
 from jaxreg.selection.options import Options
+from jaxreg.selection.predictions import estimate, loss_by_moments, predicted
 from jaxreg.selection.reading import hosts_of
 from jaxreg.selection.study import Study
-from jaxreg.selection.validation import Validation, estimate, loss_by_moments, predicted, validate
+from jaxreg.selection.validation import Validation, validate
 from jaxreg.solvers.certificate import ADVICE, CONVERGED, STATUSES, ConvergenceWarning
 
 
@@ -35,6 +36,7 @@ def sweep(X: Any, y: Any, **options: Any) -> Sweep:
         penalty_factors, bounds: one per feature. 0 leaves a feature free and inf excludes it.
     The features
         columns, exclude, categorical, missing, unseen: which columns, and how they are read.
+        decimal, encoding: of a text file, if it leaves its mark open or is not UTF-8.
         degree, components: form monomials, then keep this many principal components.
     Choosing λ
         cv: folds (5), a fraction, "loo", fold ids, a splitter, (train, validation) pairs or None.
@@ -117,7 +119,7 @@ def _assemble(study: Study, validation: Validation, order: np.ndarray) -> Sweep:
     lowest, simplest = _indices(study, validation)
     best = simplest if options.select == "1se" else lowest
     train = loss_by_moments(final, held_out=False)
-    train_loss = (train or estimate(study, "loss", predicted(final, split.path))).value
+    train_loss = (train or estimate(study, "loss", predicted(final, split.fitted))).value
     metrics = figures(study, validation, train_loss, best)
     test_loss = test_score = None
     if options.test is not None:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxreg.data.checks import refuse_beyond_memory
+from jaxreg.data.checks import check_whole, refuse_beyond_memory
 from jaxreg.design.moments import Moments
 from jaxreg.design.rows import mean_loss
 from jaxreg.engine.baseline import baseline
@@ -21,7 +21,7 @@ from jaxreg.functional.solve import solve_inputs
 from jaxreg.objective.arrays import Array, dot
 from jaxreg.results.model import Model
 from jaxreg.selection.fixed_folds import fix_folds
-from jaxreg.selection.options import Options, check_whole
+from jaxreg.selection.options import Options
 from jaxreg.selection.study import Study
 from jaxreg.selection.sweep import run
 from jaxreg.solvers.linear import positive_solver
@@ -100,7 +100,7 @@ def _held_out_loss(study: Study, groups: np.ndarray) -> Callable[[Array], tuple[
                 many_targets=False,
                 intercept=problem.intercept,
                 standardize=problem.standardize,
-                lasso=study.penalty.name == "l1",
+                lasso=reg.lasso,
             )
             shares = np.bincount(rows, problem.weights[rows], len(problem.y)) / weights[-1]
             on_cpu = problem.job.on_cpu

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.objective.arrays import Array, divide, dot, namespace, while_loop
+from jaxreg.objective.arrays import Array, divide, dot, namespace
 
 BATCHED = 40  # unknowns up to which one call for all systems beats Cholesky's method for each
 
@@ -62,13 +62,12 @@ def whitening(matrix: Array, noise: float) -> Array:
 
 def largest_eigenvalue(matrix: Array) -> Array:
     """A bound a little above the largest eigenvalue of a positive semi-definite matrix."""
-    xp = namespace(matrix)
 
-    def multiply(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        return state[0] + 1, dot(divide(state[1], xp.linalg.norm(state[1])), matrix)
+    def multiply(_: Array, vector: Array) -> Array:
+        return dot(divide(vector, jnp.linalg.norm(vector)), matrix)
 
-    start = xp.cos(xp.arange(len(matrix), dtype=matrix.dtype) ** 2)  # no structure to miss by
-    return 1.1 * xp.linalg.norm(while_loop(lambda state: state[0] < 24, multiply, (0, start))[1])
+    start = jnp.cos(jnp.arange(len(matrix), dtype=matrix.dtype) ** 2)  # no structure to miss by
+    return 1.1 * jnp.linalg.norm(jax.lax.fori_loop(0, 24, multiply, start))
 
 
 def times(theta: Array, matrix: Array) -> Array:

@@ -1,4 +1,4 @@
-"""One Hessian, prepared to serve Newton steps for many lanes and strengths.
+"""Hessians, prepared to serve Newton steps: one for many lanes and strengths, or one each.
 
 A Hessian is (c, 1 + n, c, 1 + n): c is the number of outputs, or 1 where one matrix stands for
 each. Its relative error is `noise`, and `spread` (1 + n) is the features' largest among the lanes

@@ -1,4 +1,4 @@
-"""Proximal Newton steps for any loss, in which many lanes share one Hessian.
+"""Proximal Newton steps for any loss, in which lanes may share a Hessian.
 
 A driver alternates two calls: `propose` gives each lane a trial point, and `absorb` takes in the
 gradient there. L-BFGS corrections and a step length from the last secant make up for a Hessian that
@@ -21,7 +21,7 @@ from jaxreg.solvers.linear import times
 from jaxreg.solvers.metric import Eliminated, Metric
 
 MEMORY = 10
-MAX_STEPS = 200  # for a lane with its own Hessian
+MOST_STEPS = 200  # for a lane with its own Hessian
 
 # Minimises the quadratic model plus a kinked penalty: (penalty, θ, gradient, goal).
 Inner = Callable[[Regulariser, Array, Array, Goal], Point]

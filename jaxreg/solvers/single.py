@@ -13,7 +13,7 @@ from jaxreg.objective.losses import AbstractLoss
 from jaxreg.objective.regularisers import Regulariser
 from jaxreg.solvers import newton, quadratic, spectral
 from jaxreg.solvers.bias import fit_bias
-from jaxreg.solvers.certificate import CONVERGED, Point, gradient_scale, status_of
+from jaxreg.solvers.certificate import CONVERGED, MAX_STEPS, Point, gradient_scale, status_of
 from jaxreg.solvers.metric import MAX_COUPLED, Eliminated, metric_of
 from jaxreg.solvers.newton import Lane, State
 
@@ -73,7 +73,7 @@ def minimise(fit: Single, tol: Array, rounding: Array, *, outputs: int, lasso: b
         inner = minimise(small, tol / 20, rounding, outputs=outputs, lasso=False)
         theta = jnp.column_stack([inner.theta[:, 0], dot(inner.theta[:, 1:], basis)])
         optimality = fit.optimality(theta, lane)
-        settled = inner.status <= CONVERGED + 1
+        settled = inner.status <= MAX_STEPS
         status = jnp.where(settled, status_of(optimality, tol, True), inner.status)
         return Outcome(theta, optimality, inner.steps, status)
     if fit.reg.ridge and fit.loss.quadratic:
@@ -148,7 +148,7 @@ def _in_stages(fit: Single, lane: Lane, start: Array, tol: Array, capacity: int)
 
     top = entry(start)
     top = jnp.where(jnp.isfinite(top), top, 0).max() * (n > 32)
-    first = Outcome(start, jnp.zeros_like(top), jnp.array(0), jnp.array(CONVERGED + 1))
+    first = Outcome(start, jnp.zeros_like(top), jnp.array(0), jnp.array(MAX_STEPS))
     return jax.lax.while_loop(unfinished, stage, (first, top, jnp.array(0)))[0]
 
 
@@ -187,7 +187,7 @@ def _newton(fit: Single, lane: Lane, theta: Array, tol: Array) -> Outcome:
 
     def unfinished(loop: tuple[State, Array]) -> Array:
         state, steps = loop
-        return ~newton.finished(state, unpenalised) & (steps < newton.MAX_STEPS * (10 - 9 * own))
+        return ~newton.finished(state, unpenalised) & (steps < newton.MOST_STEPS * (10 - 9 * own))
 
     begin = newton.start(theta, jnp.zeros_like(theta), jnp.array(jnp.inf, dtype), memory=memory)
     state, steps = jax.lax.while_loop(unfinished, advance, (begin, jnp.array(0)))

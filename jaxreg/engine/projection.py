@@ -1,39 +1,26 @@
-"""Methods made of other methods: a problem of its own for each target, or for each fold."""
+"""A fold's problem on combinations of its features: principal components, or whitened ones."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from jaxreg.engine import rowwise, sizes
 from jaxreg.engine.baseline import baseline
-from jaxreg.engine.problem import Method, Path, Problem, join
+from jaxreg.engine.newton import NewtonPath
+from jaxreg.engine.problem import Path, Problem
 from jaxreg.engine.ridge import Decomposition
 from jaxreg.objective.losses import Squared
-from jaxreg.objective.penalties import PENALTIES, regulariser
+from jaxreg.objective.penalties import PENALTIES, as_l2, regulariser
 from jaxreg.objective.regularisers import Regulariser
 from jaxreg.solvers.certificate import status_of
-
-Planner = Callable[[Problem], Method]
-
-
-class PerTarget:
-    def __init__(self, problem: Problem, plan: Planner) -> None:
-        self.problem, self.plan = problem, plan
-
-    def fit(self, lams: np.ndarray) -> Iterator[Path]:
-        targets = map(self.problem.only_target, range(self.problem.targets))
-        paths = [list(self.plan(target).fit(lams)) for target in targets]
-        return (join(list(fold), axis=1) for fold in zip(*paths, strict=True))
 
 
 def as_ridge(problem: Problem) -> Problem:
     """Least squares with the L2 penalty on the same design, for the sake of its spectrum."""
     if problem.is_ridge:
         return problem
-    excluded = (problem.reg.lower == 0) & (problem.reg.upper == 0)
-    factors = np.where(excluded, np.inf, problem.reg.factors)
-    reg = regulariser(PENALTIES["l2"], problem.n, factors, None)
+    reg = as_l2(problem.reg, bounded=False)
     y = np.zeros((len(problem.y), 1, 1))
     return replace(problem, y=y, offset=y, outputs=1, loss=Squared(), reg=reg)
 
@@ -54,45 +41,47 @@ class Projection:
         return path._replace(coefs=coefs, intercepts=path.intercepts - coefs @ self.centre)
 
 
-def principal_components(design: Decomposition, problem: Problem, reg: Regulariser) -> Projection:
+def principal_components(
+    decomposition: Decomposition, problem: Problem, reg: Regulariser
+) -> Projection:
     """As many leading components of one fold as `reg` has features; zero beyond the rank."""
-    count, spectrum = len(reg.factors), design.spectrum(np.inf)
+    count, spectrum = len(reg.factors), decomposition.spectrum(np.inf)
     if np.sort(spectrum.values)[-min(count, len(spectrum.values))] < 1e7 * spectrum.noise:
-        spectrum = design.spectrum(-np.inf)
+        spectrum = decomposition.spectrum(-np.inf)
     leading = np.argsort(-spectrum.values)[:count]
     directions = spectrum.combine(np.eye(len(spectrum.values))[leading])
     # A component's sign is arbitrary, so fix one for every fold and library.
     signs = np.sign(directions[np.arange(len(leading)), abs(directions).argmax(axis=1)])
     directions = sizes.pad(directions * signs[:, None], (count, problem.n))
-    return Projection(problem, design.fold, directions, reg)
+    return Projection(problem, decomposition.fold, directions, reg)
 
 
-def whitened(design: Decomposition, problem: Problem, ridge: float) -> Projection:
+def whitened(decomposition: Decomposition, problem: Problem, ridge: float) -> Projection:
     """The same L2 problem on uncorrelated features, of which there are no more than rows."""
-    spectrum = design.spectrum(ridge)
+    spectrum = decomposition.spectrum(ridge)
     kept = spectrum.values > spectrum.noise
     count = max(kept.sum(), 1)  # a problem needs a feature, even one that is all zeros
     reg = regulariser(
         PENALTIES["l2"], count, sizes.pad(spectrum.penalised[kept], (count,), 1), None
     )
     directions = sizes.pad(spectrum.combine(np.eye(len(kept))[kept]), (count, problem.n))
-    return Projection(problem, design.fold, directions, reg)
+    return Projection(problem, decomposition.fold, directions, reg)
 
 
 class Whitened:
     """Newton's method for the L2 penalty where X is wide, deficient or ill-conditioned."""
 
-    def __init__(self, problem: Problem, plan: Planner) -> None:
-        self.problem, self.plan = problem, plan
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
 
     def fit(self, lams: np.ndarray) -> Iterator[Path]:
-        problem, design = self.problem, as_ridge(self.problem)
+        problem, plain = self.problem, as_ridge(self.problem)
 
         def fit_fold(fold: int) -> Path:
             base, scaling = baseline(problem, fold), problem.cells.scaling(fold)
             ridge = lams[-1] / problem.cells.weights[fold] / max(base.curvature[0], 1e-3)
-            projection = whitened(Decomposition(design, fold), problem, ridge)
-            [path] = self.plan(replace(projection.problem, tol=problem.tol / 20)).fit(lams)
+            projection = whitened(Decomposition(plain, fold), problem, ridge)
+            [path] = NewtonPath(replace(projection.problem, tol=problem.tol / 20)).fit(lams)
             # The certificate speaks of the user's features, so it is taken again on those.
             optimality, rows = np.zeros_like(path.optimality), np.arange(len(problem.y))
             final = projection.back(path)
@@ -108,6 +97,6 @@ class Whitened:
             status = np.maximum(path.status, status_of(optimality, problem.tol, True))
             return final._replace(optimality=optimality, status=status)
 
-        for ready in (problem, design):
+        for ready in (problem, plain):
             ready.cells  # noqa: B018  (one pass each, before the threads need them)
         return problem.job.each(fit_fold, range(len(problem.folds)))

@@ -75,6 +75,6 @@ def _assume_mark(name: str, texts: dict[str, str], usual_decimal: str | None) ->
     if doubtful:
         raise ValueError(
             f"column {name!r} holds {min(doubtful)}, whose mark may separate decimals or "
-            "thousands: name the decimal mark with --decimal point or --decimal comma"
+            'thousands: name the decimal mark with decimal="point" or decimal="comma"'
         )
     return "."
