@@ -1,5 +1,6 @@
 """The same call gives the same answer, however X is held."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -116,3 +117,23 @@ def test_a_file_in_pieces_is_read_as_a_whole(tmp_path, monkeypatch):
     fit = jaxreg.sweep(tmp_path / "t.csv", "y", categorical="code", n_lams=5)
     assert fit.feature_names == expected.feature_names
     assert_allclose(fit.coefs, expected.coefs, atol=1e-9)
+
+
+def test_a_mark_that_changes_between_pieces_is_refused(tmp_path, monkeypatch):
+    hold("memmap", np.ones((1, 1)), tmp_path, monkeypatch)
+    (tmp_path / "t.tsv").write_text("a\ty\n" + "1.100\t1\n" * 2000 + "1.399,5\t2\n")
+    with pytest.raises(ValueError, match="decimal commas later"):
+        jaxreg.sweep(tmp_path / "t.tsv", "y")
+
+
+def test_labels_beside_a_file_are_not_taken_for_its_header(tmp_path):
+    (tmp_path / "t.csv").write_text("x,kind\n" + "1,a\n2,b\n3,a\n" * 4)
+    assert jaxreg.sweep(tmp_path / "t.csv", ["a", "b"] * 6, loss="logistic").rows["fitted"] == 12
+
+
+def test_a_mesh_that_the_user_has_set():
+    X, y = make(m=200)
+    sharded = shard(X)
+    with jax.set_mesh(sharded.sharding.mesh):
+        found = jaxreg.sweep(sharded, y).predict(sharded)
+    assert_allclose(found, jaxreg.sweep(X, y).predict(X))

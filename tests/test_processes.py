@@ -44,6 +44,12 @@ def cases():
     yield X, y, {"cv": np.arange(M) // 70, "weights": np.arange(M) % 3}  # a fold in one process
     yield *make("squared", M, 300), {"lams": np.geomspace(1e4, 10, 10)}
     yield *make("squared", M, 300), {"penalty": "l1"}
+    X, y = make("logistic", M)
+    X[:, 1:3], y[[0, FIRST]] = 0, 1
+    X[0, 1] = X[FIRST, 2] = 1  # no twins, though each is its process's first row
+    by_process = {"cv": np.arange(M) // FIRST, "weights": np.linspace(0.2, 1.5, M), "score": "auc"}
+    yield X, y, {"loss": "logistic", "penalty": "l1"}
+    yield X, y, {"loss": "logistic"} | by_process
     X, y = make("softmax", M)
     order = np.argsort(y, kind="stable")  # so that each process lacks a class, and a level
     X[5, 0] = np.nan
@@ -90,6 +96,13 @@ def work(index, port, task, output):
         arrays = [jax.make_array_from_callback(a.shape, sharding, a.__getitem__) for a in (X, y)]
     fits.append(sweep(*arrays, loss="logistic"))
 
+    for mesh, spec in [
+        (jax.devices()[::-1], PartitionSpec("rows")),
+        (jax.devices(), PartitionSpec()),
+    ]:
+        misplaced = NamedSharding(Mesh(mesh, "rows"), spec)
+        with pytest.raises(Exception, match=r"own block of rows|failed"):
+            sweep(jax.make_array_from_callback(X.shape, misplaced, X.__getitem__), y)
     X[-1, 0] = np.nan
     with pytest.raises(Exception, match="gap or NaN" if index else "process 1 failed"):
         sweep(X[rows], y[rows], distributed=True)

@@ -27,8 +27,7 @@ class Column:
     def of(cls, title: str, values: np.ndarray, *, first_row: int = 0) -> "Column":
         """From a one-dimensional array, in which None, NaN and masked entries are gaps."""
         gaps, values = np.ma.getmaskarray(values), np.ma.getdata(values)
-        if values.dtype.kind == "c":
-            raise ValueError(f"{title} holds complex numbers, but must hold real ones")
+        refuse_complex(title, values)
         if values.dtype.kind == "O":
             values, gaps = _narrow_objects(title, values, gaps)
         if values.dtype.kind in "fmM":
@@ -96,6 +95,11 @@ class Column:
                 "dates with the year first, such as 2024-03-31 or 2024-03-31 14:05"
             )
         return np.unique(np.array(moments), return_inverse=True)[1][codes]
+
+
+def refuse_complex(title: str, array: Any) -> None:
+    if array.dtype.kind == "c":
+        raise ValueError(f"{title} holds complex numbers, but must hold real ones")
 
 
 def as_number(text: object) -> float | None:

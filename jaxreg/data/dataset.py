@@ -65,6 +65,7 @@ def prepare(
     """Check the data. y, weights, offset, groups and time are values, or names of X's columns."""
     check_choice("missing", missing, ("error", "drop", "mean"))
     frame = as_frame("X", X)
+    _check_placement("X", X, len(frame), hosts)
     if 0 in frame.shape:
         raise ValueError(f"{frame.title} is empty: its shape is {frame.shape}")
     if y is None:
@@ -88,8 +89,10 @@ def prepare(
     if missing == "drop":
         gaps = [column.gaps for role in roles.values() for column in role.columns]
         kept = np.flatnonzero(~np.any([table.incomplete_rows(), *gaps], axis=0))
-        if not len(kept):
+        if not hosts.any(len(kept)):
             raise ValueError('every row has a gap: use missing="mean", or exclude= some columns')
+        if not len(kept):
+            raise ValueError("every row of this process has a gap: share the rows out otherwise")
         table = table.take_complete(kept)
     read = {name: role.complete_columns(kept) for name, role in roles.items()}
 
@@ -107,7 +110,7 @@ def prepare(
         classes=classes,
         target_names=roles["y"].names,
         target_columns=read["y"],
-        weights=_read_weights(read["weights"][0])
+        weights=_read_weights(read["weights"][0], hosts)
         if "weights" in read
         else np.broadcast_to(1.0, len(kept)),
         offset=offsets,
@@ -132,11 +135,26 @@ def distinct(labels: np.ndarray, hosts: Hosts) -> tuple[np.ndarray, np.ndarray]:
 def _own_rows(values: Any, count: int, hosts: Hosts) -> Any:
     """This process's `count` entries, from those, or from an array of every process's."""
     if isinstance(values, jax.Array) and not values.is_fully_addressable:
+        if not values.is_fully_replicated:
+            _check_placement("every array", values, count, hosts)
         values = np.concatenate(local_parts(values))
     ends = hosts.stack(count).cumsum()
     if hosts.many and isinstance(values, np.ndarray | jax.Array) and len(values) == ends[-1]:
         return values[ends[hosts.index] - count : ends[hosts.index]]
     return values
+
+
+def _check_placement(title: str, array: Any, count: int, hosts: Hosts) -> None:
+    """Other arguments are matched with a spanning array's rows by the processes' order."""
+    if not isinstance(array, jax.Array) or array.is_fully_addressable:
+        return
+    spans = {shard.index[0].indices(len(array))[:2] for shard in array.addressable_shards}
+    end = hosts.stack(count).cumsum()[hosts.index]
+    if (min(spans)[0], max(spans)[1], sum(b - a for a, b in spans)) != (end - count, end, count):
+        raise ValueError(
+            f"{title} must give each process its own block of rows, in the processes' order, "
+            "as a mesh of jax.devices() with PartitionSpec('rows') does"
+        )
 
 
 @dataclass(frozen=True)
@@ -203,11 +221,11 @@ def _stack(columns: list[Column], advice: str = "") -> np.ndarray:
     return np.stack(numbers, axis=1) if len(numbers) > 1 else numbers[0][:, None]
 
 
-def _read_weights(column: Column) -> np.ndarray:
+def _read_weights(column: Column, hosts: Hosts) -> np.ndarray:
     weights = column.numbers()
     if weights[row := weights.argmin()] < 0:
         raise ValueError(f"{column.place(row)} is {weights[row]:g}, but weights cannot be negative")
-    if not weights.any():
+    if not hosts.any(weights.any()):
         raise ValueError("the weights are all zero, so there is nothing to fit")
     return weights
 
@@ -230,8 +248,9 @@ def _read_classes(
     classes, codes = distinct(labels, hosts)
     if len(classes) < 2:
         raise ValueError(f"{title} has only one class, {classes.tolist()[0]!r}, but needs two")
+    rows = hosts.total(len(labels))
     fractional = classes.dtype.kind == "f" and len(classes) > 2 and (classes % 1).any()
-    if not declared and (fractional or len(classes) > max(MAX_LEVELS, len(labels) / 2)):
+    if not declared and (fractional or len(classes) > max(MAX_LEVELS, rows / 2)):
         raise ValueError(
             f"{title} has {len(classes)} different values, so it looks continuous, "
             'but loss="logistic" needs class labels'

@@ -65,6 +65,7 @@ def _typed(
     usual_decimal = decimal or (None if header.separator == ";" else ".")
     plain = _plain_numbers(sample, header) if usual_decimal == "." else []
     numeric = {j for j in plain if names[j] not in text}
+    pointed: set[int] = set()  # the columns in which DuckDB has read fractions
     with TemporaryDirectory() as folder:
         # DuckDB gets the rows alone, so it can be strict: left to guess, it skips ragged ones.
         rows = Path(folder, "rows.csv")
@@ -74,8 +75,15 @@ def _typed(
             columns = _parse(database, rows, header, numeric)
             header = header._replace(last_line=header.last_line + len(lines))
             cells = {j: c.tolist() for j, c in enumerate(columns) if c.dtype.kind == "O"}
-            if cells and any(np.ma.any(c != c.round()) for c in columns if c.dtype.kind == "f"):
-                decimal = "."  # DuckDB has read fractions
+            for j in pointed.intersection(cells):
+                if fitting_marks(contents(cells[j]).values()) == {","}:
+                    raise ValueError(
+                        f"column {names[j]!r} has points early on and decimal commas later: "
+                        'name the mark with decimal="comma" or decimal="point"'
+                    )
+            unknown = (j for j, c in enumerate(columns) if c.dtype.kind == "f" and j not in pointed)
+            pointed.update([j for j in unknown if np.ma.any(columns[j] != columns[j].round())])
+            decimal = "." if pointed else decimal
             typed, decimal = read_cells(
                 cells, names, text=text, decimal=decimal, usual_decimal=usual_decimal
             )

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxreg.data import streamed
 from jaxreg.data.checks import suggestion
-from jaxreg.data.column import Column
+from jaxreg.data.column import Column, refuse_complex
 from jaxreg.data.streamed import Shards, Streamed, Values, is_on_disk, mapped, platform_of
 from jaxreg.design.sparse import is_sparse
 
@@ -93,8 +93,7 @@ class SparseFrame(AbstractFrame):
     def __init__(self, title: str, matrix: Any) -> None:
         import scipy.sparse
 
-        if matrix.dtype.kind == "c":
-            raise ValueError(f"{title} holds complex numbers, but must hold real ones")
+        refuse_complex(title, matrix)
         matrix = matrix.reshape((-1, 1)) if matrix.ndim == 1 else matrix
         self._matrix = scipy.sparse.csr_array(matrix, dtype=np.float64)
         if not self._matrix.has_canonical_format:
@@ -113,11 +112,12 @@ class ShardedFrame(AbstractFrame):
     """This process's rows of a JAX array that is on an accelerator, or on several devices."""
 
     def __init__(self, title: str, array: jax.Array) -> None:
+        refuse_complex(title, array)
         self._shards = Shards(array)
         super().__init__(title, (self._shards.shape[0], array.shape[1]), None)
 
     def column(self, position: int) -> Column:
-        with jax.enable_x64(True):
+        with streamed.on_shards():
             values = np.concatenate([part[:, position] for part in self._shards.parts])
         return Column.of(self.title_of(position), values)
 

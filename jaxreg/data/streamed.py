@@ -2,6 +2,7 @@
 
 import mmap
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from tempfile import TemporaryFile
 from typing import Any, TypeAlias
 
@@ -38,12 +39,19 @@ class Shards(Streamed):
         rows = np.arange(*rows.indices(self.shape[0])) if isinstance(rows, slice) else rows
         block = np.empty((len(rows), *self.shape[1:]))
         owners = np.searchsorted(self.edges, rows, side="right") - 1
-        with jax.enable_x64(True):
+        with on_shards():
             for owner in np.unique(owners):
                 block[owners == owner] = self.parts[owner][
                     rows[owners == owner] - self.edges[owner]
                 ]
         return block
+
+
+@contextmanager
+def on_shards() -> Iterator[None]:
+    """For work on single devices, in float64, whatever mesh the user has set."""
+    with jax.enable_x64(True), jax.set_mesh(None):
+        yield
 
 
 def local_parts(array: jax.Array) -> list[jax.Array]:

@@ -13,7 +13,7 @@ from jaxreg.data.checks import all_finite
 from jaxreg.data.column import Level
 from jaxreg.data.frame import AbstractFrame, SparseFrame
 from jaxreg.data.hosts import Hosts
-from jaxreg.data.streamed import Shards, Streamed, Values, blocks, from_columns, taken
+from jaxreg.data.streamed import Shards, Streamed, Values, blocks, from_columns, on_shards, taken
 from jaxreg.design.sparse import entrywise
 
 ONLY_GAPS = "{} has only gaps: leave it out with exclude="
@@ -119,7 +119,7 @@ def checked(
         return block
 
     if isinstance(values, Shards):
-        with jax.enable_x64(True):
+        with on_shards():
             if all([_finite(part) for part in values.parts]):  # noqa: C419  (all start at once)
                 return values, gaps
     elif isinstance(values, Streamed) and advice:

@@ -66,7 +66,10 @@ class Cells:
 
     def rows(self, fold: int, rows: np.ndarray) -> tuple[Any, np.ndarray]:
         """Some of a fold's rows as z and centred y, each times the root of its share of weight."""
-        self._job.hosts.refuse("the exact fit of more features than rows", "use λ > 0")
+        self._job.hosts.refuse(
+            "a decomposition of more features than rows",
+            "use λ > 0, without components or inference",
+        )
         shares = self._weights[rows] / self.weights[fold]
         y_mean = self.diagonal(fold).y_mean * self._intercept
         return self._X.root(rows, shares, self.scaling(fold)), centred(

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -46,7 +46,7 @@ class DeviceMatrix(Matrix):
 
     @property
     def affords_copies(self) -> bool:
-        return 20 * self.entries < len(self._devices) * self._room / 2
+        return 20 * self.entries + 200 * self.shape[0] < len(self._devices) * self._room / 2
 
     def most_lanes(self, outputs: int) -> int:
         # A part in flight holds η, its slopes and a few temporaries for every lane.
@@ -80,7 +80,7 @@ class DeviceMatrix(Matrix):
         def work(span: slice, X: Array) -> Array:
             return _sums(X, _padded_lanes(amounts[:, span]), self._or_zeros(centre), power=power)
 
-        return np.sum([found for _, found in self._map(work)], axis=0)[: len(amounts)]
+        return reduce(np.add, (found for _, found in self._map(work)))[: len(amounts)]
 
     def squares(self, amounts: np.ndarray, centre: np.ndarray) -> np.ndarray:
         return self.sums(amounts, centre, power=2)

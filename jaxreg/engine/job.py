@@ -17,6 +17,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from jaxreg.data.hosts import ALONE, Hosts
+from jaxreg.data.streamed import on_shards
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -108,7 +109,7 @@ class Job:
     @contextmanager
     def _scope(self) -> Iterator[None]:
         """These belong to one thread, so the user's stay. A lane's status tells of overflow."""
-        with jax.enable_x64(True), jax.default_device(self.device), np.errstate(all="ignore"):
+        with on_shards(), jax.default_device(self.device), np.errstate(all="ignore"):
             yield
 
 

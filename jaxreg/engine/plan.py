@@ -51,9 +51,9 @@ class Plan:
     def extent(self) -> tuple[float, float]:
         """The range of curvature that an L2 penalty competes with, in the units of λ."""
         problem = self.problem
-        if min(problem.m, problem.n) > sizes.EXACT_ORDER or (
-            problem.job.hosts.many and not problem.tall
-        ):
+        large = problem.X.sparse and problem.m * problem.n > sizes.CHUNK
+        no_kernel = problem.job.hosts.many or (large and not problem.reg.factors.all())
+        if min(problem.m, problem.n) > sizes.EXACT_ORDER or (no_kernel and not problem.tall):
             largest, least = _extent_by_diagonal(problem)
         else:
             largest, least = self.ridge.final.extent()

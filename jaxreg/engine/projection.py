@@ -85,7 +85,7 @@ class Whitened:
             # The certificate speaks of the user's features, so it is taken again on those.
             optimality, rows = np.zeros_like(path.optimality), np.arange(len(problem.y))
             final = projection.back(path)
-            for piece in sizes.row_slices(len(lams), problem.outputs * max(problem.X.shape)):
+            for piece in sizes.row_slices(len(lams), problem.outputs * max(problem.m, problem.n)):
                 eta = rowwise.predictors(projection.problem, rows, path.at(piece))
                 gradient, theta = rowwise.gradients(problem, fold, eta), final.coefs[piece]
                 residual = rowwise.residuals(

@@ -26,7 +26,8 @@ class SparseMatrix(Matrix):
 
     @classmethod
     def of(cls, values: Any, fitted: np.ndarray, job: Job) -> "SparseMatrix":
-        shift = job.hosts.stack(sparse.far_means(values[fitted], np.ones(len(fitted))))[0]
+        shift = job.hosts.stack(sparse.far_means(values[fitted], np.ones(len(fitted))))
+        shift = np.nan_to_num(shift[0])  # any process's serves, if it has rows to fit
         return cls(sparse.shifted(values, shift), shift, job)
 
     @classmethod
@@ -77,7 +78,8 @@ class SparseMatrix(Matrix):
         kept = used[whole.indices]
         starts = np.append(0, kept.cumsum())[whole.indptr].astype(whole.indptr.dtype)
         exact = scipy.sparse.csc_array((whole.data[kept], whole.indices[kept], starts), self.shape)
-        rough = sparse.entrywise(np.float32, exact)
+        sizes_fit = 1e-12 < abs(exact.data).max(initial=0) < 1e12  # also when squared
+        rough = sparse.entrywise(np.float32, exact) if sizes_fit else exact
         return SparseMatrix(exact, self.shift, self.job), SparseMatrix(rough, self.shift, self.job)
 
     def origin_near(self, centre: np.ndarray) -> np.ndarray:

@@ -40,11 +40,13 @@ def share_equally(problem: Problem, fold: int, path: Path) -> Path:
 
 def _fingerprints(problem: Problem, fold: int) -> np.ndarray:
     """Each feature's products with two random vectors of about unit length."""
-    random = np.random.default_rng(0)
     if problem.cells.has_gram:
         spread = problem.cells.scaling(fold).spread
-        mixes = random.normal(size=(2, problem.n)) / np.where(spread > 0, spread, np.inf)
+        mixes = np.random.default_rng(0).normal(size=(2, problem.n)) / np.where(
+            spread > 0, spread, np.inf
+        )
         return mixes @ problem.cells.gram(fold) / problem.n**0.5
+    random = np.random.default_rng(problem.job.hosts.index)  # or their rows would be alike
     amounts = random.normal(size=(2, len(problem.y))) * problem.shares(fold) ** 0.5
     return problem.design(fold).sums(amounts)[:, 1:]
 

@@ -58,10 +58,13 @@ def estimate(
         most = max(numbers // length, min(problem.n, 20_000), 1000)
         most = 2 ** (most.bit_length() - 1)  # which needs no padding
         parts = [of_rows(rows[start : start + most]) for start in range(0, len(rows), most)]
+    longest = len(parts[0].rows)
+    if not scorer.is_mean(metric):  # each slice then adds up over the processes
+        longest = int(problem.job.hosts.stack(longest).max())
     pieces = sizes.slices(
         length,
         max(
-            numbers // max(len(parts[0].rows), 1),
+            numbers // max(longest, 1),
             problem.n // 8 // (problem.targets * problem.outputs),
         ),
     )

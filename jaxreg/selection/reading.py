@@ -41,6 +41,8 @@ def open_data(X: Any, y: Any, options: Options, also: Any = None) -> Any:
         lists = (value if isinstance(value, list | tuple) else [value] for value in values)
         return list({name for entries in lists for name in entries if isinstance(name, str)})
 
+    if isinstance(y, list | tuple) and len(set(map(str, y))) < len(y):
+        y = None  # labels, not names
     named = (getattr(options, name) for name in DATA_OPTIONS if name != "missing")
     text = names(options.categorical, options.groups)
     return read_file(

@@ -125,7 +125,7 @@ def _auc(hosts: Hosts, eta: np.ndarray, y: np.ndarray, weights: np.ndarray) -> n
         if known[index[1:]]:
             (ranks, count), ups = _ranks(hosts, scores[index]), positive[index[1:]]
             up, down = (
-                hosts.total(np.bincount(ranks, weights * side, count)) for side in (ups, ~ups)
+                hosts.total(1.0 * np.bincount(ranks, weights * side, count)) for side in (ups, ~ups)
             )
             areas[index] = up @ (down.cumsum() - down / 2) / (up.sum() * down.sum())
     return areas.sum(axis=2) / np.where(known.any(axis=1), known.sum(axis=1), np.nan)
