@@ -137,3 +137,9 @@ def test_a_mesh_that_the_user_has_set():
     with jax.set_mesh(sharded.sharding.mesh):
         found = jaxreg.sweep(sharded, y).predict(sharded)
     assert_allclose(found, jaxreg.sweep(X, y).predict(X))
+
+
+def test_sparse_indicators_that_add_up_to_a_constant(check):
+    levels = np.random.default_rng(0).integers(6, size=20_000)
+    y = levels + np.random.default_rng(1).normal(size=20_000)
+    check("csr", 495.2 * np.eye(6)[levels], y, standardize=False)

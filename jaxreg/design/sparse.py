@@ -116,10 +116,18 @@ class Centred:
 def moments_of(X: Any, y: np.ndarray, weights: np.ndarray, *, gram: bool) -> Moments:
     """As `moments.moments_of`, for CSR rows."""
     weight, shift, y_mean = weights.sum(), far_means(X, weights), weighted_mean(y, weights)
-    x_mean = np.where(shift != 0, shift, weights @ X / weight)
+    x_mean = np.where(shift != 0, shift, _column_sums(X, weights) / weight)
     Z, y = Centred.of(shifted(X, shift), weights, x_mean - shift), centred(y, weights, y_mean)
     if gram:
         xx = product(Z.entries, Z.entries) - weight * np.outer(Z.right, Z.right)
     else:
         xx = entrywise(np.square, Z.entries).sum(axis=0) - weight * Z.right**2
     return Moments(weight, x_mean, y_mean, xx, y.T @ Z, (y * y).sum(axis=0))
+
+
+def _column_sums(matrix: Any, weights: np.ndarray) -> np.ndarray:
+    """Pairwise. Summed in a row, indicators drift enough to hide that they add up to a constant."""
+    columns, sums = matrix.tocsc(), np.zeros(matrix.shape[1])
+    filled = np.flatnonzero(np.diff(columns.indptr))
+    sums[filled] = np.add.reduceat(columns.data * weights[columns.indices], columns.indptr[filled])
+    return sums

@@ -162,7 +162,11 @@ class FreeFold:
                 break
             bends = self._bends(lane, point, optimality)
             if steps is None:
-                diagonal, most = self._refreshed(design, bends, kept), 60 if self.has_rows else 1000
+                order = len(start) * min(len(self.rows), len(columns))
+                diagonal, most = (
+                    self._refreshed(design, bends, kept),
+                    max(order, 60) if self.has_rows else 1000,
+                )
                 steps = ByProducts(design, lane, reg, diagonal, most)
                 if self.by_rows:
                     steps = ByRows(design, lane, reg, np.unique(self.rows))

@@ -20,7 +20,7 @@ from jaxreg.engine.ridge import Ridge
 from jaxreg.engine.twins import share_equally
 from jaxreg.engine.working_set import WorkingSetPath
 from jaxreg.objective.penalties import PENALTIES, as_l2, regulariser
-from jaxreg.solvers.certificate import NO_OPTIMUM
+from jaxreg.solvers.certificate import CONVERGED, ILL_CONDITIONED, NO_OPTIMUM
 
 LONGEST_FALL = 0.5  # of λ from one fit to the next, for a penalty that selects features
 
@@ -91,6 +91,7 @@ class Plan:
             path = path.at(wanted)
             if self.problem.reg.lasso:
                 path = share_equally(self.problem, fold, path)
+            path.status[_cancels(self.problem, fold, path)] = ILL_CONDITIONED
             if self._null_paths:  # if the free features alone have no optimum, nothing has
                 path.status[:, self._null_paths[fold].status[0] == NO_OPTIMUM] = NO_OPTIMUM
             yield path
@@ -114,7 +115,9 @@ class Plan:
             return GramPath(problem)
         if problem.targets > 1:
             return _PerTarget(problem)
-        if matrix_free or (lams[-1] > 0 and not screened and lacks_coupling(problem)):
+        # Newton's blocks would compile a group penalty anew for each size of working set.
+        unsuited = not (on_gram or reg.entrywise) if screened else lacks_coupling(problem)
+        if matrix_free or (lams[-1] > 0 and unsuited):
             return MatrixFreePath(problem)
         if screened:
             return WorkingSetPath(problem)
@@ -198,6 +201,19 @@ def _extent_by_diagonal(problem: Problem) -> tuple[float, float]:
         return 1.0, 1.0
     diagonal = problem.cells.weights[0] * scaling.spread[penalised] ** 2 / factors[penalised]
     return max(diagonal.sum() / 100, diagonal.max()), np.quantile(diagonal, 0.1)
+
+
+def _cancels(problem: Problem, fold: int, path: Path) -> np.ndarray:
+    """Which fits have terms so large and opposed that the user's units cannot carry them."""
+    scaling, base = problem.cells.scaling(fold), baseline(problem, fold)
+    terms = np.column_stack([abs(scaling.centre), scaling.spread * scaling.scale])
+    in_units, about_centre = np.moveaxis((abs(path.coefs) @ terms).max(axis=2), -1, 0)
+    blur = np.finfo(float).eps * (in_units + about_centre) * base.curvature / base.gradient_scale
+    return (
+        (about_centre > 1e4 * base.unit)
+        & (blur > max(problem.tol, 1e-6) * 3)
+        & (path.status == CONVERGED)
+    )
 
 
 def _with_stepping_stones(lams: np.ndarray, top: float) -> np.ndarray:
