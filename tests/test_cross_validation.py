@@ -246,7 +246,7 @@ def test_the_three_way_split():
     [(train, validation)] = parts.folds
     assert [len(train), len(validation), len(parts.test)] == [60, 20, 20]
     assert sorted([*train, *validation, *parts.test]) == list(range(100))
-    assert list(parts.path) == list(train)
+    assert list(parts.fitted) == list(train)
     assert list(split(np.zeros(100), cv=0.2, test=0.2, seed=1).test) != list(parts.test)
 
 
@@ -262,7 +262,7 @@ def test_a_group_is_never_split(cv):
     groups = np.random.default_rng(0).integers(15, size=120)
     parts = split(np.zeros(120), groups=groups, cv=cv, test=0.2)
     assert 12 <= len(parts.test) <= 36
-    for train, held in [*parts.folds, (parts.path, parts.test)]:
+    for train, held in [*parts.folds, (parts.fitted, parts.test)]:
         assert len(held)
         assert not set(groups[train]) & set(groups[held])
 
@@ -273,7 +273,7 @@ def test_held_out_rows_come_later(cv, grouped):
     time = np.random.default_rng(0).integers(40, size=120)
     parts = split(np.zeros(120), time=time, groups=time // 3 if grouped else None, cv=cv, test=0.2)
     assert len(parts.folds) == max(int(cv), 1)
-    for train, held in [*parts.folds, (parts.path, parts.test)]:
+    for train, held in [*parts.folds, (parts.fitted, parts.test)]:
         assert (time[train] // (1 + 2 * grouped)).max() < (time[held] // (1 + 2 * grouped)).min()
 
 

@@ -43,6 +43,12 @@ class Moments(NamedTuple):
         error = self.yy + xp.einsum("...j,...j", products, coefs) + self.weight * bias**2
         return error, self.yy + xp.einsum("...j,...j,j", coefs, coefs, self.x_squares)
 
+    def squared_error_by(self, factor: Array, coefs: Array, intercepts: Array) -> Array:
+        """The same without cancelling, from a root of the scatter of [X y] about these means."""
+        n, bias = len(self.x_mean), self.y_mean - intercepts - coefs @ self.x_mean
+        misses = coefs @ factor[:, :n].T - factor[:, n:].T
+        return (misses**2).sum(axis=-1) + self.weight * bias**2
+
 
 def weighted_mean(rows: Array, weights: Array) -> Array:
     """The mean of each column, exact for a constant one, so that centring leaves it zero."""

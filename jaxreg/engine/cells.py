@@ -80,15 +80,20 @@ class Cells:
         """The same for all of a fold's rows, reduced by QR to at most n + targets of them."""
         scaling, n = self.scaling(fold), self._X.shape[1]
         centre = np.concatenate([scaling.centre, self.diagonal(fold).y_mean * self._intercept])
+        factor = self.factor(fold, centre) / self.weights[fold] ** 0.5
+        return factor[:, :n] * scaling.gain, factor[:, n:]
+
+    def factor(self, fold: int, centre: np.ndarray, *, held_out: bool = False) -> np.ndarray:
+        """A triangular R whose RᵀR is the weighted scatter of [X y] about `centre`."""
         stack = [np.zeros((0, len(centre)))]
-        for cell in self._members[fold]:
+        for cell in self._members[fold + self._folds * held_out]:
             part = self._parts[cell]
             shift = np.concatenate([part.x_mean, part.y_mean]) - centre
             stack += [self._triangles[cell], part.weight**0.5 * shift[None]]
-        factor = _stacked(*stack) / self.weights[fold] ** 0.5
-        if self._job.hosts.many:
-            factor = _stacked(*self._job.hosts.stack(sizes.pad(factor, (len(centre),) * 2)))
-        return factor[:, :n] * scaling.gain, factor[:, n:]
+        factor, hosts = _stacked(*stack), self._job.hosts
+        return (
+            _stacked(*hosts.stack(sizes.pad(factor, (len(centre),) * 2))) if hosts.many else factor
+        )
 
     def _light(self, fold: int) -> tuple[Moments, Scaling]:
         if fold not in self._known:

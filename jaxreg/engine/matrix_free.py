@@ -177,11 +177,9 @@ class FreeFold:
                 self.by_rows, self.damping, steps = True, 0.0, None
                 continue
             self.slack = max(self.slack, step.slack)
-            if (
-                settled := optimality <= tol
-                and step.solved
-                and self._short(step.decrement * (1 + self.damping) ** 2)
-            ):
+            # The dual's method stops short only at rounding, so its step is all there is to take.
+            trusted = optimality <= tol and (step.solved or self.by_rows)
+            if settled := trusted and self._short(step.decrement * (1 + self.damping) ** 2):
                 break
             if moved := self._try(design, reg, point, step.trial):
                 point, self.damping = moved, self.damping / 5 if self.damping > 1e-5 else 0.0

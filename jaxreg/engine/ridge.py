@@ -154,10 +154,12 @@ class Decomposition:
         """One step from a compensated gradient makes the digits independent of the rows' order."""
         problem, rows, scaling = self.problem, self.problem.folds[0], self.scaling
         spectrum = self.spectrum(0.0)
+        large = len(rows) * coefs.size > sizes.CHUNK
+        # On large data it would cost more than the whole sweep, or a third reading of a file.
         if problem.job.hosts.many or (
-            spectrum is self.quick and len(rows) * coefs.size > sizes.CHUNK
+            large and (spectrum is self.quick or not problem.X.in_memory)
         ):
-            return  # on large, well-conditioned data it would cost more than the whole sweep
+            return
         for target, y in enumerate((problem.y - problem.offset)[:, :, 0].T):
             theta = np.append(intercepts[target], coefs[target])
             chunks = (rows[piece] for piece in sizes.row_slices(len(rows), 16 * problem.n))

@@ -103,10 +103,17 @@ def loss_by_moments(fit: Fit, *, held_out: bool) -> Estimate | None:
     for piece in sizes.row_slices(len(path.coefs), path.coefs[0].size):
         part: Path = path.at(piece)
         count = len(part.coefs)
-        error, size = moments.squared_error(
-            part.coefs.reshape(count, -1, fit.problem.n), part.intercepts.reshape(count, -1)
+        coefs, intercepts = (
+            part.coefs.reshape(count, -1, fit.problem.n),
+            part.intercepts.reshape(count, -1),
         )
+        error, size = moments.squared_error(coefs, intercepts)
         if (error < 1e-5 * size).any():
-            return None
+            if fit.problem.X.in_memory or fit.problem.X.sparse:
+                return None
+            # The factors keep those digits, and serve every fold from one more reading.
+            centre = np.concatenate([moments.x_mean, moments.y_mean])
+            factor = cells.factor(fit.fold, centre, held_out=held_out)
+            error = moments.squared_error_by(factor, coefs, intercepts)
         losses.append(error.reshape(part.intercepts.shape).sum(axis=2) / (2 * moments.weight))
     return Estimate(np.concatenate(losses), np.zeros(path.status.shape))
