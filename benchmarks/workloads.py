@@ -59,12 +59,12 @@ UNSEEN = dict(
         unseen("permeability", "lasso, 165 × 1,069", "glmnet", "sklearn"),
         unseen("meats", "ridge, 215 × 100", "glmnet", "sklearn", "himalaya"),
         unseen("speech", "logistic, L2, 252 × 751", "glmnet", "sklearn"),
-        unseen("ames", "lasso, 2,930 × 275", "glmnet", "sklearn"),
-        unseen("reviews", "sparse logistic, L1, 4,000 × 13,000", "glmnet", "sklearn"),
+        unseen("ames", "lasso, 2,930 × 274", "glmnet", "sklearn"),
+        unseen("reviews", "sparse logistic, L1, 4,000 × 13,211", "glmnet", "sklearn"),
         unseen("jobs", "softmax, L1, 4,331 × 24, 4 classes", "glmnet", "sklearn"),
         unseen("caravan", "logistic, L1, 5,822 × 85", "glmnet", "pybiglasso", "sklearn"),
-        unseen("visits", "Poisson, L1, 20,186 × 34", "glmnet", "sklearn"),
-        unseen("flights", "ridge, 327,346 × 131", "glmnet", "sklearn.ten_lams"),
+        unseen("visits", "Poisson, L1, 20,185 × 34", "glmnet", "sklearn"),
+        unseen("flights", "ridge, 327,346 × 130", "glmnet"),
         unseen("military", "logistic, L2, 1,414,593 × 13", "glmnet", "sklearn.newton"),
     ]
 )

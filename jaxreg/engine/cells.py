@@ -32,6 +32,7 @@ class Cells:
         row_sets = problem.folds + (problem.held_out if self.has_gram else [])
         self._rows, self._members = _partition(row_sets, self._X.shape)
         self._folds = len(problem.folds)
+        self._wide_rows = problem.folds if problem.X.in_memory and not problem.tall else None
         self._parts = self._gather(self._rows, self.has_gram)
         self._known: dict[int, tuple[Moments, Scaling]] = {}
         weights = [problem.weights[rows].sum() for rows in problem.folds]
@@ -54,6 +55,9 @@ class Cells:
         """ZᵀZ per unit weight."""
         if self.has_gram:
             moments = self.training(fold)
+        elif self._wide_rows:  # one product, where merging the cells' would take longer
+            Z = self.rows(fold, self._wide_rows[fold])[0]
+            return Z.T @ Z
         else:
             cells = [self._rows[cell] for cell in self._members[fold]]
             moments = self._merge(self._gather(cells, gram=True), gram=True)

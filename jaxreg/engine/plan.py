@@ -109,7 +109,8 @@ class Plan:
         on_gram = problem.loss.quadratic and not reg.smooth
         # A Gram matrix is formed once, but Newton's method forms many.
         few = problem.cells.has_gram if on_gram else problem.n <= (2000 if problem.batched else 400)
-        screened = selective and not (problem.tall and few) and problem.n > 100
+        least = 1200 if on_gram and reg.lasso and not problem.X.sparse else 100
+        screened = selective and not (problem.tall and few) and problem.n > least
         matrix_free = self._matrix_free and lams[-1] > 0
         if on_gram and not screened and not matrix_free:
             return GramPath(problem)
