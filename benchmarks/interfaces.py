@@ -23,7 +23,7 @@ from benchmarks import real, report
 from benchmarks.contestants.jaxreg import options
 from benchmarks.workloads import UNSEEN
 
-LIMIT = 60  # seconds for a command
+LIMIT = 30  # seconds for a command
 
 # The peer's command: its own grid and folds, and its fastest CV estimator where it has one.
 SCRIPT = """
@@ -60,6 +60,8 @@ def command(*arguments) -> float:
         subprocess.run([sys.executable, *arguments], capture_output=True, check=True, timeout=LIMIT)
     except subprocess.TimeoutExpired:
         return np.inf
+    except subprocess.CalledProcessError:
+        return np.nan
     return time.perf_counter() - start
 
 
@@ -79,6 +81,8 @@ def by_hand(fit, ax) -> None:
 
 
 def beside(ours: float, theirs: float) -> str:
+    if np.isnan(theirs):
+        return f"{report.seconds(ours)} (the peer failed)"
     ratio = f"over {LIMIT / ours:.2g}" if theirs == np.inf else f"{theirs / ours:.2g}"
     return f"{report.seconds(ours)} ({ratio}×)"
 

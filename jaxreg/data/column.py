@@ -79,7 +79,7 @@ class Column:
         position = {level: code for code, level in enumerate(levels)}
         code_of = {value: position[text] for value, text in texts.items()}
         codes = np.full(len(self.values), len(levels))
-        codes[~self.gaps] = [code_of[value] for value in values]
+        codes[~self.gaps] = np.fromiter(map(code_of.get, values), int, len(values))
         return ((*levels, None) if self.gaps.any() else tuple(levels)), codes
 
     def ranks(self) -> np.ndarray:

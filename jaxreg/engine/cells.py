@@ -76,9 +76,8 @@ class Cells:
         )
         shares = self._weights[rows] / self.weights[fold]
         y_mean = self.diagonal(fold).y_mean * self._intercept
-        return self._X.root(rows, shares, self.scaling(fold)), centred(
-            self._y[rows], shares, y_mean
-        )
+        y = centred(self._y[rows], shares, y_mean)
+        return self._X.root(rows, shares, self.scaling(fold)), y
 
     def triangle(self, fold: int) -> tuple[np.ndarray, np.ndarray]:
         """The same for all of a fold's rows, reduced by QR to at most n + targets of them."""
@@ -95,9 +94,9 @@ class Cells:
             shift = np.concatenate([part.x_mean, part.y_mean]) - centre
             stack += [self._triangles[cell], part.weight**0.5 * shift[None]]
         factor, hosts = _stacked(*stack), self._job.hosts
-        return (
-            _stacked(*hosts.stack(sizes.pad(factor, (len(centre),) * 2))) if hosts.many else factor
-        )
+        if hosts.many:
+            factor = _stacked(*hosts.stack(sizes.pad(factor, (len(centre),) * 2)))
+        return factor
 
     def _light(self, fold: int) -> tuple[Moments, Scaling]:
         if fold not in self._known:

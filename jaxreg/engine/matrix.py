@@ -74,6 +74,9 @@ class Matrix:
 
     def projected(self, directions: np.ndarray, centre: np.ndarray) -> "Matrix":
         """(X − centre)·directionsᵀ."""
+        if isinstance(self.values, Streamed) and not self.compiled:
+            values = mapped(self.values, lambda X: (X - centre) @ directions.T, len(directions))
+            return Matrix(values, self.job)
         found = self.times(directions, np.arange(self.shape[0]), centre)
         return Matrix(np.ascontiguousarray(found.T), self.job)
 

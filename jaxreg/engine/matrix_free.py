@@ -6,6 +6,7 @@ exact pass over all columns then certifies the fit, and is the next exact point.
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -24,7 +25,7 @@ from jaxreg.solvers import conjugate, newton
 from jaxreg.solvers.certificate import CONVERGED, STEP_LIMIT, status_of
 from jaxreg.solvers.newton import Lane
 
-MAX_ROUNDS = 8  # of exact passes, for one λ
+MOST_ROUNDS = 8  # of exact passes, for one λ
 MOST_STEPS = 25  # between two of them
 NEAR_ENTRY = 0.97  # of λ: a column pulled this hard joins the working set
 
@@ -47,6 +48,9 @@ class _Point(NamedTuple):
     slopes: np.ndarray  # J₀'s gradient in η
     loss: float
 
+    def cost(self, reg: Regulariser) -> float:
+        return self.loss + reg.value(self.theta[:, 1:])
+
 
 class _Known(NamedTuple):
     """A fit to extrapolate from."""
@@ -61,10 +65,8 @@ class FreeFold:
         self.problem, self.base, self.rows = problem, baseline(problem, fold), problem.folds[fold]
         self.scaling, self.per_lam = problem.cells.scaling(fold), problem.strength(fold)
         self.reg = problem.penalty(fold, 1.0)
-        self.spread, shares = (
-            np.append(problem.intercept, self.scaling.spread)[None],
-            problem.shares(fold),
-        )
+        self.spread = np.append(problem.intercept, self.scaling.spread)[None]
+        shares = problem.shares(fold)
         # Products are quicker, until ill-conditioning makes them many.
         self.has_rows, self.by_rows = affords_rows(problem), False
         held = (problem.X,) * 2 if self.has_rows else problem.X.for_rows(shares > 0)
@@ -88,11 +90,7 @@ class FreeFold:
             lane = Lane(strength, *bounds, self.spread, base.gradient_scale[0], base.unit[0])
             if guesses:
                 guess = self._evaluate(self._theta_of(guesses, index))
-                penalty = lane.bind(self.reg).value
-                if guess.loss + penalty(guess.theta[:, 1:]) < point.loss + penalty(
-                    point.theta[:, 1:]
-                ):
-                    point = guess
+                point = min(point, guess, key=partial(_Point.cost, reg=lane.bind(self.reg)))
             point, optimality[index], status[index] = self._solve(lane, point, known)
             known = known[-3 if self.reg.smooth else -1 :] if status[index] == CONVERGED else []
             known.append(_Known(np.log(strength), point.theta, point.gradient / strength))
@@ -110,14 +108,14 @@ class FreeFold:
         """The fit at one λ, its optimality and its status."""
         reg, tol = lane.bind(self.reg), self.problem.tol
         (start, pulls), settled = self._foresee(lane, point, known), False
-        for turn in range(MAX_ROUNDS + 1):
+        for turn in range(MOST_ROUNDS + 1):
             residual = lane.residual(reg, point.theta, point.gradient)
             optimality = lane.violation(residual)
             if optimality <= tol and not settled:
                 # The step that remains is short, even were it far slacker than any so far.
                 slack = 1e12 if self.has_rows else max(1e3, 30 * self.slack)
                 settled = self._short(slack * np.vdot(residual, divide(residual, self.diagonal)))
-            if (optimality <= tol and settled) or turn == MAX_ROUNDS:
+            if (optimality <= tol and settled) or turn == MOST_ROUNDS:
                 break
             columns = np.arange(self.problem.n)
             if reg.sparse:
@@ -142,9 +140,8 @@ class FreeFold:
             return point.theta, point.gradient
         theta, gradient = (np.tensordot(weights, part, 1) for part in (thetas, pulls))
         gradient *= lane.strength * (self.spread > 0)
-        return conjugate.proximal_point(
-            lane.bind(self.reg), theta, gradient, self.diagonal
-        ), gradient
+        theta = conjugate.proximal_point(lane.bind(self.reg), theta, gradient, self.diagonal)
+        return theta, gradient
 
     def _descend(
         self, whole: Lane, exact: _Point, start: np.ndarray, columns: np.ndarray
@@ -161,18 +158,9 @@ class FreeFold:
             if optimality <= 0.98 * tol and point is not first and not self.has_rows:
                 break
             bends = self._bends(lane, point, optimality)
-            if steps is None:
-                order = len(start) * min(len(self.rows), len(columns))
-                diagonal, most = (
-                    self._refreshed(design, bends, kept),
-                    max(order, 60) if self.has_rows else 1000,
-                )
-                steps = ByProducts(design, lane, reg, diagonal, most)
-                if self.by_rows:
-                    steps = ByRows(design, lane, reg, np.unique(self.rows))
-            step = steps(
-                point.theta, point.gradient, bends, _aim(optimality, tol, reg), self.damping
-            )
+            steps = steps or self._steps(design, lane, reg, self._refreshed(design, bends, kept))
+            aim = _aim(optimality, tol, reg)
+            step = steps(point.theta, point.gradient, bends, aim, self.damping)
             if self.has_rows and not self.by_rows and (turn > 10 or not step.solved):
                 self.by_rows, self.damping, steps = True, 0.0, None
                 continue
@@ -189,6 +177,15 @@ class FreeFold:
         theta[:, kept] = point.theta
         return theta, settled
 
+    def _steps(
+        self, design: Design, lane: Lane, reg: Regulariser, diagonal: np.ndarray
+    ) -> ByProducts | ByRows:
+        if self.by_rows:
+            return ByRows(design, lane, reg, np.unique(self.rows))
+        # A step on the rows costs about as many products as their order.
+        order = self.problem.outputs * min(len(self.rows), diagonal.size)
+        return ByProducts(design, lane, reg, diagonal, max(order, 60) if self.has_rows else 1000)
+
     def _try(
         self, design: Design, reg: Regulariser, point: _Point, theta: np.ndarray
     ) -> _Point | None:
@@ -198,7 +195,7 @@ class FreeFold:
             return None
         eta = point.eta + design.times(move)
         loss, slopes = self._loss(eta)
-        rise = loss - point.loss + reg.value(theta[:, 1:]) - reg.value(point.theta[:, 1:])
+        rise = loss + reg.value(theta[:, 1:]) - point.cost(reg)
         # Float32 blurs a change by a share of its own first-order size.
         blur = 1e-14 * self.base.loss[0] + 1e-6 * np.vdot(abs(move), abs(point.gradient))
         if not rise <= blur:
