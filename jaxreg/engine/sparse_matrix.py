@@ -47,10 +47,8 @@ class SparseMatrix(Matrix):
     def root(self, rows: np.ndarray, shares: np.ndarray, scaling: Scaling) -> Any:
         if len(rows) * self.shape[1] <= sizes.CHUNK:
             return super().root(rows, shares, scaling)
-        return (
-            sparse.Centred.of(self._by_row[rows], shares, scaling.centre - self.shift)
-            * scaling.gain
-        )
+        centred = sparse.Centred.of(self._by_row[rows], shares, scaling.centre - self.shift)
+        return centred * scaling.gain
 
     def columns(self, columns: np.ndarray) -> Matrix:
         return SparseMatrix(self._by_column[:, columns], self.shift[columns], self.job)

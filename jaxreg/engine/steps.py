@@ -17,12 +17,12 @@ from jaxreg.solvers.newton import Lane
 
 
 def affords_rows(problem: Problem) -> bool:
+    """Whether `ByRows` has the time and the memory that it needs."""
     k, m, n = problem.outputs, problem.m, problem.n
-    small = (
-        k * min(m, n) <= sizes.SPARSE_ORDER
-        and k * min(k, max(k * n // m, 1)) * m * n <= 10 * sizes.CHUNK
-    )
-    return small and not problem.job.hosts.many and (not problem.X.sparse or m * n <= sizes.CHUNK)
+    if problem.job.hosts.many or (problem.X.sparse and m * n > sizes.CHUNK):
+        return False
+    copies = k * np.clip(k * n // m, 1, k)  # of X, in the Hessian's root
+    return k * min(m, n) <= sizes.SPARSE_ORDER and copies * m * n <= 10 * sizes.CHUNK
 
 
 @dataclass
@@ -47,9 +47,8 @@ class ByProducts(_Steps):
 
         def hessian(move: np.ndarray) -> np.ndarray:
             eta = design.times(move)
-            return design.sums(
-                short[0] * eta if len(eta) == 1 else np.einsum("ijr,jr->ir", short, eta)
-            )
+            bent = short[0] * eta if len(eta) == 1 else np.einsum("ijr,jr->ir", short, eta)
+            return design.sums(bent)
 
         allowed = aim * self.lane.gradient_scale * spread
         return conjugate.newton_step(
@@ -81,9 +80,8 @@ class ByRows(_Steps):
             root = augmented.root_of(weighted_gram(Z, bends).reshape(theta.size, -1))
         else:
             values, vectors = np.linalg.eigh(bends.T)
-            root = (vectors.mT * np.maximum(values, 0)[..., None] ** 0.5)[..., None] * Z[
-                :, None, None
-            ]
+            halves = vectors.mT * np.maximum(values, 0)[..., None] ** 0.5
+            root = halves[..., None] * Z[:, None, None]
         root = root.reshape(-1, *theta.shape)
         # The best bias follows the coefficients.
         ones, root = root[..., 0] * lane.spread[0, 0], root[..., 1:].reshape(len(root), -1)

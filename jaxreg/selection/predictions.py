@@ -52,7 +52,8 @@ def estimate(
 ) -> Estimate:
     """`metric` is "loss" or a `score`. The standard error is computed only if asked for."""
     problem, scorer, (rows, length, _, of_rows) = study.problem, study.scorer, predictions
-    numbers = sizes.CHUNK // 4 // (problem.targets * problem.outputs)  # of η, for each output
+    outputs = problem.targets * problem.outputs
+    numbers = sizes.CHUNK // 4 // outputs  # of η, for each output
     parts = [predictions]
     if of_rows and len(rows) and scorer.is_mean(metric):  # then the rows are read only once
         most = max(numbers // length, min(problem.n, 20_000), 1000)
@@ -61,27 +62,18 @@ def estimate(
     longest = len(parts[0].rows)
     if not scorer.is_mean(metric):  # each slice then adds up over the processes
         longest = int(problem.job.hosts.stack(longest).max())
-    pieces = sizes.slices(
-        length,
-        max(
-            numbers // max(longest, 1),
-            problem.n // 8 // (problem.targets * problem.outputs),
-        ),
-    )
+    # Each slice reads its rows again, so wide rows get longer slices.
+    pieces = sizes.slices(length, max(numbers // max(longest, 1), problem.n // 8 // outputs))
 
     def score(task: tuple[Predictions, slice]) -> Any:
         problem.job.advance()
         part, piece = task
-        y, weights = (
-            rowwise.rows_last(study.data.y[..., None], part.rows),
-            problem.weights[part.rows],
-        )
+        y = rowwise.rows_last(study.data.y[..., None], part.rows)
         measure = scorer.tally if scorer.is_mean(metric) else scorer.whole
-        return measure(metric, part.eta(piece), y, weights, error=error)
+        return measure(metric, part.eta(piece), y, problem.weights[part.rows], error=error)
 
-    found = list(
-        problem.job.each(score, list(product(parts, pieces)), parallel=not callable(metric))
-    )
+    tasks = list(product(parts, pieces))
+    found = list(problem.job.each(score, tasks, parallel=not callable(metric)))
     joined = [
         [np.concatenate(field) for field in zip(*found[start : start + len(pieces)], strict=True)]
         for start in range(0, len(found), len(pieces))
@@ -103,10 +95,8 @@ def loss_by_moments(fit: Fit, *, held_out: bool) -> Estimate | None:
     for piece in sizes.row_slices(len(path.coefs), path.coefs[0].size):
         part: Path = path.at(piece)
         count = len(part.coefs)
-        coefs, intercepts = (
-            part.coefs.reshape(count, -1, fit.problem.n),
-            part.intercepts.reshape(count, -1),
-        )
+        coefs = part.coefs.reshape(count, -1, fit.problem.n)
+        intercepts = part.intercepts.reshape(count, -1)
         error, size = moments.squared_error(coefs, intercepts)
         if (error < 1e-5 * size).any():
             if fit.problem.X.in_memory or fit.problem.X.sparse:
