@@ -20,6 +20,9 @@ class Scaling(NamedTuple):
     def gain(self) -> Array:
         return self.alive / self.scale
 
+    def take(self, columns: Array) -> "Scaling":
+        return Scaling(*(part[columns] for part in self))
+
     def to_user(self, theta: Array, bias: Array) -> tuple[Array, Array]:
         """Coefficients and intercepts in the user's units."""
         coefs = theta / self.scale

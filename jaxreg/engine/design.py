@@ -17,7 +17,7 @@ class Design:
     def columns(self, columns: np.ndarray) -> "Design":
         if len(columns) == len(self.gain):
             return self
-        return Design(self.X.columns(columns), Scaling(*(part[columns] for part in self.scaling)))
+        return Design(self.X.columns(columns), self.scaling.take(columns))
 
     def times(self, theta: np.ndarray) -> np.ndarray:
         """η on all rows, for θ (lanes, 1 + n)."""

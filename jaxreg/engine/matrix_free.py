@@ -9,12 +9,9 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from jaxreg.design import rows as sums
-from jaxreg.design.rows import Targets
-from jaxreg.engine import rowwise, sizes
+from jaxreg.engine import rowwise
 from jaxreg.engine.baseline import baseline
 from jaxreg.engine.design import Design
 from jaxreg.engine.problem import Path, Problem, Warm
@@ -22,14 +19,12 @@ from jaxreg.engine.steps import ByProducts, ByRows, affords_rows
 from jaxreg.objective.arrays import divide
 from jaxreg.objective.regularisers import Regulariser
 from jaxreg.solvers import conjugate, newton
-from jaxreg.solvers.certificate import CONVERGED, STEP_LIMIT, status_of
+from jaxreg.solvers.certificate import CONVERGED, STEP_LIMIT, likely_slack, status_of
 from jaxreg.solvers.newton import Lane
 
 MOST_ROUNDS = 8  # of exact passes, for one λ
 MOST_STEPS = 25  # between two of them
 NEAR_ENTRY = 0.97  # of λ: a column pulled this hard joins the working set
-
-_FIRST = np.zeros(1, int)
 
 
 class MatrixFreePath:
@@ -38,7 +33,10 @@ class MatrixFreePath:
 
     def fit(self, lams: np.ndarray) -> Iterator[Path]:
         folds = range(len(self.problem.folds))
-        return self.problem.job.each(lambda fold: FreeFold(self.problem, fold).fit(lams), folds)
+        return self.problem.job.each(partial(self.fit_fold, lams=lams), folds)
+
+    def fit_fold(self, fold: int, lams: np.ndarray, warm: Warm | None = None) -> Path:
+        return FreeFold(self.problem, fold).fit(lams, warm)
 
 
 class _Point(NamedTuple):
@@ -57,7 +55,7 @@ class _Known(NamedTuple):
 
     log: float  # of its strength
     theta: np.ndarray
-    pull: np.ndarray  # its gradient over its strength
+    gradient: np.ndarray
 
 
 class FreeFold:
@@ -71,10 +69,7 @@ class FreeFold:
         self.has_rows, self.by_rows = affords_rows(problem), False
         held = (problem.X,) * 2 if self.has_rows else problem.X.for_rows(shares > 0)
         self.exact, self.rough = (Design(X, self.scaling) for X in held)
-
-        rows = np.arange(sizes.padded(len(shares), 4 if len(shares) < 10_000 else 64)) % len(shares)
-        y, offset = (rowwise.rows_last(part, rows)[0] for part in (problem.y, problem.offset))
-        self.targets = jax.device_put(Targets(y, offset, sizes.pad(shares[None], rows.shape)))
+        self.losses, self.fold = rowwise.Losses(problem, range(fold, fold + 1), 1), np.array([fold])
         self.diagonal = np.where(self.spread > 0, self.spread**2, 1) * self.base.curvature[0]
         self.damping, self.slack = 0.0, 1.0
 
@@ -93,7 +88,7 @@ class FreeFold:
                 point = min(point, guess, key=partial(_Point.cost, reg=lane.bind(self.reg)))
             point, optimality[index], status[index] = self._solve(lane, point, known)
             known = known[-3 if self.reg.smooth else -1 :] if status[index] == CONVERGED else []
-            known.append(_Known(np.log(strength), point.theta, point.gradient / strength))
+            known.append(_Known(np.log(strength), point.theta, point.gradient))
             found = self.scaling.reported(point.theta, lane.bind(self.reg), problem.loss)
             coefs[index], intercepts[index], losses[index] = *found, point.loss
             problem.job.advance(1)
@@ -113,7 +108,7 @@ class FreeFold:
             optimality = lane.violation(residual)
             if optimality <= tol and not settled:
                 # The step that remains is short, even were it far slacker than any so far.
-                slack = 1e12 if self.has_rows else max(1e3, 30 * self.slack)
+                slack = 1e12 if self.has_rows else likely_slack(self.slack)
                 settled = self._short(slack * np.vdot(residual, divide(residual, self.diagonal)))
             if (optimality <= tol and settled) or turn == MOST_ROUNDS:
                 break
@@ -121,7 +116,7 @@ class FreeFold:
             if reg.sparse:
                 wanted = ((point.theta != 0) | (start != 0))[:, 1:].any(axis=0)
                 wanted |= reg.pull(reg.feasible(0.0, pulls[:, 1:]))[0] > NEAR_ENTRY
-                columns = np.flatnonzero(wanted) if wanted.any() else _FIRST
+                columns = np.flatnonzero(wanted) if wanted.any() else columns[:1]
             theta, settled = self._descend(lane, point, start, columns)
             if not np.array_equal(theta, point.theta):
                 point = self._evaluate(theta)
@@ -134,12 +129,17 @@ class FreeFold:
         """θ and the gradient, by extrapolation. A proximal step lets features in and out."""
         if len(known) < 2:
             return point.theta, point.gradient
-        logs, thetas, pulls = map(np.array, zip(*known, strict=True))
+        logs, thetas, gradients = map(np.array, zip(*known, strict=True))
         weights = np.linalg.solve(np.vander(logs - np.log(lane.strength)).T, np.eye(len(logs))[-1])
         if abs(weights).sum() > 40:  # an uneven grid
             return point.theta, point.gradient
-        theta, gradient = (np.tensordot(weights, part, 1) for part in (thetas, pulls))
-        gradient *= lane.strength * (self.spread > 0)
+        # On a support the gradient is λ times a sign, whereas under L2 it levels off as λ grows.
+        ratios = 1 if self.reg.smooth else lane.strength / np.exp(logs)
+        theta, gradient = (
+            np.tensordot(weights, thetas, 1),
+            np.tensordot(weights * ratios, gradients, 1),
+        )
+        gradient *= self.spread > 0
         theta = conjugate.proximal_point(lane.bind(self.reg), theta, gradient, self.diagonal)
         return theta, gradient
 
@@ -203,21 +203,17 @@ class FreeFold:
         return _Point(theta, point.gradient + design.sums(slopes - point.slopes), eta, slopes, loss)
 
     def _evaluate(self, theta: np.ndarray) -> _Point:
-        self.problem.job.advance()
         eta = self.exact.times(theta)
         loss, slopes = self._loss(eta)
         return _Point(theta, self.exact.sums(slopes), eta, slopes, loss)
 
     def _loss(self, eta: np.ndarray) -> tuple[float, np.ndarray]:
-        found = sums.lane_slopes(self._padded(eta), self.targets, self.problem.loss, _FIRST, True)
-        losses, slopes = map(np.asarray, found)
-        return self.problem.job.hosts.total(losses[0]), slopes[0, :, : eta.shape[1]]
+        losses, slopes = self.losses.slopes(eta[None], self.fold, valued=True)
+        return self.problem.job.hosts.total(losses[0]), slopes[0]
 
     def _bends(self, lane: Lane, point: _Point, optimality: float) -> np.ndarray:
-        self.problem.job.advance()
-        caution, eta = newton.caution(lane, optimality)[:, None], self._padded(point.eta)
-        bends = sums.lane_bends(eta, self.targets, self.problem.loss, _FIRST, caution)
-        return np.asarray(bends)[0, ..., : point.eta.shape[1]]
+        caution = newton.caution(lane, optimality)[:, None]
+        return self.losses.bends(point.eta[None], self.fold, caution)[0]
 
     def _refreshed(self, design: Design, bends: np.ndarray, kept: np.ndarray) -> np.ndarray:
         """The Hessian's diagonal on these columns, which is remembered."""
@@ -227,9 +223,6 @@ class FreeFold:
 
     def _short(self, decrement: float) -> bool:
         return bool(decrement <= self.diagonal[0, 0] * (STEP_LIMIT * self.base.unit[0]) ** 2)
-
-    def _padded(self, eta: np.ndarray) -> np.ndarray:
-        return sizes.pad(eta, self.targets.y.shape[-1:])[None]
 
 
 def _aim(optimality: float, tol: float, reg: Regulariser) -> float:

@@ -21,7 +21,6 @@ from jaxreg.solvers import newton
 from jaxreg.solvers.certificate import CONVERGED, MAX_STEPS
 from jaxreg.solvers.newton import Lane, State
 
-MOST_FOLDS = 12  # that advance together
 ANCHOR_GAP = 0.6  # the most that log λ falls from one anchor to the next
 ANCHOR_STRIDE = 4
 FORESIGHT = 3.0  # in log λ, how far a path's present direction is trusted
@@ -37,7 +36,7 @@ class NewtonPath:
 
     def fit(self, lams: np.ndarray, warm: Warm | None = None) -> Iterator[Path]:
         folds = range(len(self.problem.folds))
-        for piece in sizes.slices(len(folds), MOST_FOLDS):
+        for piece in sizes.slices(len(folds), sizes.MOST_FOLDS):
             fits = _Fits(self.problem, folds[piece], lams)
             fits.solve(warm)
             yield from map(fits.path, range(len(folds[piece])))

@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from jaxreg.data.checks import physical_memory
-from jaxreg.engine import rowwise, sizes
+from jaxreg.engine import few_features, rowwise, sizes
 from jaxreg.engine.baseline import baseline
 from jaxreg.engine.block import lacks_coupling
+from jaxreg.engine.few_features import FewFeatures
 from jaxreg.engine.gram import GramPath
 from jaxreg.engine.lazy import lazy
 from jaxreg.engine.matrix_free import MatrixFreePath
@@ -118,10 +119,17 @@ class Plan:
             return _PerTarget(problem)
         # Newton's blocks would compile a group penalty anew for each size of working set.
         unsuited = not (on_gram or reg.entrywise) if screened else lacks_coupling(problem)
-        if matrix_free or (lams[-1] > 0 and unsuited):
-            return MatrixFreePath(problem)
-        if screened:
-            return WorkingSetPath(problem)
+        by_products = matrix_free or (lams[-1] > 0 and unsuited)
+        gathers = (
+            selective
+            and not on_gram
+            and few_features.suits(problem, whole=not (screened or by_products))
+        )
+        if by_products or screened or gathers:
+            method = (
+                WorkingSetPath(problem) if screened and not by_products else MatrixFreePath(problem)
+            )
+            return FewFeatures(method) if gathers else method
         if reg.ridge and (not problem.tall or self._ill_conditioned(lams[-1])):
             return Whitened(problem)
         return NewtonPath(problem)
@@ -208,7 +216,9 @@ def _cancels(problem: Problem, fold: int, path: Path) -> np.ndarray:
     """Which fits have terms so large and opposed that the user's units cannot carry them."""
     scaling, base = problem.cells.scaling(fold), baseline(problem, fold)
     terms = np.column_stack([abs(scaling.centre), scaling.spread * scaling.scale])
-    in_units, about_centre = np.moveaxis((abs(path.coefs) @ terms).max(axis=2), -1, 0)
+    used = path.coefs.any(axis=(0, 1, 2)) if problem.reg.sparse else slice(None)
+    sums = abs(path.coefs[..., used]) @ terms[used]
+    in_units, about_centre = np.moveaxis(sums.max(axis=2), -1, 0)
     blur = np.finfo(float).eps * (in_units + about_centre) * base.curvature / base.gradient_scale
     return (
         (about_centre > 1e4 * base.unit)

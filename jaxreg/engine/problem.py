@@ -69,7 +69,7 @@ class Problem:
     def design(self, fold: int) -> Design:
         return Design(self.X, self.cells.scaling(fold))
 
-    def strength(self, fold: int, lam: Any = 1.0) -> Any:
+    def strength(self, fold: Any, lam: Any = 1.0) -> Any:
         """λ/2m."""
         return lam / (2 * self.cells.weights[fold])
 

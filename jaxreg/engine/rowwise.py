@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxreg.design import rows as sums
 from jaxreg.engine import sizes
 from jaxreg.engine.problem import Path, Problem
 from jaxreg.objective.arrays import Array
@@ -15,7 +16,12 @@ from jaxreg.solvers.certificate import violation
 
 def predictors(problem: Problem, rows: np.ndarray, path: Path) -> np.ndarray:
     """η (L, targets, outputs, rows), with the offset."""
-    eta = problem.X.times(path.coefs.reshape(-1, problem.n), rows)
+    X, coefs = problem.X, path.coefs.reshape(-1, problem.n)
+    if X.in_memory and len(coefs) > 10 and np.count_nonzero(coefs[-1]) < problem.n / 10:
+        columns = np.flatnonzero(coefs.any(axis=0))
+        if 0 < len(columns) < problem.n / 5:
+            X, coefs = X.columns(columns), coefs[:, columns]
+    eta = X.times(coefs, rows)
     eta = eta.reshape(*path.intercepts.shape, len(rows))
     eta += path.intercepts[..., None]
     if problem.offset.any():
@@ -42,6 +48,33 @@ def per_row(what: str, loss: AbstractLoss, eta: np.ndarray, y: np.ndarray) -> np
 @partial(jax.jit, static_argnames="what")
 def _per_row(loss: AbstractLoss, eta: Array, y: Array, *, what: str) -> Array:
     return jax.vmap(jax.vmap(getattr(loss, what)), (0, None))(eta, y)
+
+
+class Losses:
+    """The loss's derivatives on all rows, for up to so many `lanes`, each in one of these folds."""
+
+    def __init__(self, problem: Problem, folds: range, lanes: int) -> None:
+        self.problem, self.first, self.lanes, self.m = problem, folds[0], lanes, len(problem.y)
+        rows = np.arange(sizes.padded(self.m, 4 if self.m < 10_000 else 64)) % self.m
+        y, offset = (rows_last(part, rows)[0] for part in (problem.y, problem.offset))
+        shares = sizes.pad(np.array([problem.shares(fold) for fold in folds]), rows.shape)
+        self.targets = jax.device_put(sums.Targets(y, offset, shares))
+
+    def slopes(
+        self, eta: np.ndarray, folds: np.ndarray, *, valued: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """J₀ if `valued`, and its gradient in η (lanes, outputs, m)."""
+        losses, slopes = map(np.asarray, sums.lane_slopes(*self._padded(eta, folds), valued))
+        return losses[: len(eta)], slopes[: len(eta), :, : self.m]
+
+    def bends(self, eta: np.ndarray, folds: np.ndarray, cautions: np.ndarray) -> np.ndarray:
+        bends = sums.lane_bends(*self._padded(eta, folds), sizes.pad(cautions, (self.lanes,)))
+        return np.asarray(bends)[: len(eta), ..., : self.m]
+
+    def _padded(self, eta: np.ndarray, folds: np.ndarray) -> tuple[Any, ...]:
+        self.problem.job.advance()
+        eta = sizes.pad(eta, (self.lanes, eta.shape[1], self.targets.y.shape[-1]))
+        return eta, self.targets, self.problem.loss, sizes.pad(folds - self.first, (self.lanes,))
 
 
 def weighted_slopes(problem: Problem, fold: int, eta: np.ndarray) -> np.ndarray:

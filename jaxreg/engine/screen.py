@@ -1,41 +1,105 @@
-"""A quick, safe check of the columns outside a working set."""
+"""A quick, safe check of the coefficients outside a working set."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxreg.design.scaling import Scaling
-from jaxreg.engine import sizes
-from jaxreg.engine.problem import Problem
+from jaxreg.engine import rowwise, sizes
+from jaxreg.engine.problem import Path, Problem
 from jaxreg.objective.arrays import divide
+from jaxreg.objective.regularisers import Regulariser
 from jaxreg.solvers.linear import times
+
+ERROR = 32 * np.finfo(np.float32).eps  # of a product of unit vectors, with much to spare
+BLUR = 0.01  # of a typical pull. More than this would bring in columns for nothing
+
+
+class _Fold(NamedTuple):
+    reg: Regulariser  # at λ = 1
+    gains: np.ndarray  # from the copy's columns to z
+    shifts: np.ndarray  # how far the fold's centre is from the copy's, in the copy's units
+    per_hold: np.ndarray  # the pull of a unit gradient; 0 where there is no penalty
+    blur: float  # of a typical pull, from slopes of unit length
 
 
 class Screen:
-    """X in float32, centred and scaled: enough to show that a column stays out."""
+    """A coefficient's *pull* is its gradient over what the penalty holds: it is zero up to 1.
 
-    ERROR = 32 * np.finfo(np.float32).eps  # of a product of unit vectors, with much to spare
+    Where there is room, a float32 copy of X gives pulls, raised by all that rounding could hide.
+    """
 
     def __init__(self, problem: Problem) -> None:
-        moments, X = problem.cells.diagonal(0), problem.X.values
-        self.centre = moments.x_mean * problem.intercept
+        moments, reg = problem.cells.diagonal(0), problem.reg
+        self.problem, self.centre = problem, moments.x_mean * problem.intercept
         size = (moments.x_squares / moments.weight + (moments.x_mean - self.centre) ** 2) ** 0.5
-        self.size, self.X = np.where(size > 0, size, 1), np.zeros(X.shape, np.float32)
-        rows = problem.folds[0]  # they hold every fold's
+        self.size, self.errors = np.where(size > 0, size, 1), np.zeros(problem.n)
+        self.one_sided = (((reg.lower >= 0) | (reg.upper <= 0)) & ~reg.excluded).any()
+        self.copy = self._copy() if problem.X.in_memory and problem.X.affords_copies else None
+        self._known: dict[int, _Fold] = {}
+
+    def pulls(
+        self, folds: Sequence[int], slopes: np.ndarray, lams: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        """For each fold, (L, outputs or 1, n) from J₀'s gradients in η: (folds, L, outputs, m)."""
+        slopes, parts = slopes / lams[..., None, None], [self._fold(fold) for fold in folds]
+        norms = np.linalg.norm(slopes, axis=-1).max(axis=(1, 2))
+        rough = self.copy is not None and (norms * [part.blur for part in parts] < BLUR).all()
+        if rough:
+            slopes = divide(slopes, norms[:, None, None, None])
+            products = times(slopes.astype(np.float32), self.copy)
+        for i, (reg, gains, shifts, per_hold, _) in enumerate(parts):
+            sums = products[i] if rough else self.problem.design(folds[i]).sums(slopes[i])[..., 1:]
+            sums, unit = abs(reg.feasible(0.0, sums) if self.one_sided else sums), 1.0
+            if rough:
+                sums += (self.errors + abs(slopes[i].sum(axis=-1)).max() * shifts).astype("f")
+                unit = gains * norms[i]
+            if reg.entrywise:
+                yield np.multiply(sums, (unit * per_hold).astype(sums.dtype), out=sums)
+            else:
+                yield reg.pull(sums * unit)
+
+    def pulls_at(self, fold: int, path: Path, lam: float) -> np.ndarray:
+        """Of the path's last fit, if λ fell to this."""
+        eta = rowwise.predictors(self.problem, np.arange(len(self.problem.y)), path.at([-1]))
+        slopes = rowwise.weighted_slopes(self.problem, fold, eta)
+        return next(self.pulls([fold], slopes, np.array([[lam]])))[0]
+
+    def _fold(self, fold: int) -> _Fold:
+        if len(self._known) > 4 * self.problem.job.cores + sizes.MOST_FOLDS:
+            self._known = {}
+        if (known := self._known.get(fold)) is None:
+            scaling = self.problem.cells.scaling(fold)
+            reg = self.problem.penalty(fold, self.problem.strength(fold))
+            per_hold = np.nan_to_num(reg.pull(np.ones((1, self.problem.n)))[0], posinf=0)
+            gains, shifts = self.size * scaling.gain, abs(self.centre - scaling.centre) / self.size
+            blur = float(np.median(self.errors * gains * per_hold))
+            known = self._known[fold] = _Fold(reg, gains, shifts, per_hold, blur)
+        return known
+
+    def _copy(self) -> np.ndarray:
+        problem, rows = self.problem, self.problem.folds[0]  # they hold every fold's
+        copy = np.zeros(problem.X.shape, np.float32)
 
         def fill(piece: slice) -> np.ndarray:
-            block = (X[rows[piece]] - self.centre) / self.size
-            self.X[rows[piece]] = block
+            block = (problem.X.values[rows[piece]] - self.centre) / self.size
+            copy[rows[piece]] = block
             return np.einsum("ij,ij->j", block, block)
 
-        self.lengths = np.sqrt(
-            sum(problem.job.each(fill, sizes.row_slices(len(rows), 16 * problem.n)))
-        )
+        pieces = sizes.row_slices(len(rows), 16 * problem.n)
+        self.errors = ERROR * np.sqrt(sum(problem.job.each(fill, pieces)))
+        return copy
 
-    def largest_sums(self, amounts: np.ndarray, scaling: Scaling) -> np.ndarray:
-        """Σ amountᵢ·zᵢ for amounts (…, m), moved away from zero by all that rounding could hide."""
-        norms = np.linalg.norm(amounts, axis=-1, keepdims=True)
-        sums = times(divide(amounts, norms).astype(np.float32), self.X)
-        sums += np.copysign((self.ERROR * self.lengths).astype(np.float32), sums)
-        shift = amounts.sum(axis=-1, keepdims=True) * (
-            (self.centre - scaling.centre) * scaling.gain
-        )
-        return sums * (self.size * scaling.gain) * norms + shift
+
+def foreseen(lams: np.ndarray, slopes: np.ndarray, lam: float) -> np.ndarray:
+    """The slopes at a smaller λ, along the line through the last few."""
+    first = max(len(lams) - 4, 0)
+    ahead = min(divide(lam - lams[-1], lams[-1] - lams[first]), 2)
+    return slopes[-1] + ahead * (slopes[-1] - slopes[first])
+
+
+def likeliest(pulls: np.ndarray, count: int) -> np.ndarray:
+    """About `count` of the largest, as indices. Equals, such as a group's, stay together."""
+    rank = len(pulls) - min(count, len(pulls))
+    chosen = (pulls >= np.partition(pulls, rank)[rank]) & (pulls > 0)
+    return np.flatnonzero(chosen) if chosen.any() else np.zeros(1, int)

@@ -4,6 +4,7 @@ import numpy as np
 
 CHUNK = 2**21  # numbers in a chunk of rows, or in a block of predictions
 MAX_GRAM = 12_000  # the order of the largest dense matrix that is ever factorised
+MOST_FOLDS = 12  # that take Newton's steps together
 PASS_ROWS = 5120  # in a piece of Newton's passes on the host
 STREAMED_COPY = 2**29  # bytes that those passes may keep of an X that is not in memory
 SPARSE_ORDER = 1000  # of sparse X, beyond which products are faster than Hessians

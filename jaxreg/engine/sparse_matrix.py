@@ -67,7 +67,7 @@ class SparseMatrix(Matrix):
         return found + amounts.sum(axis=1, keepdims=True) * self._beyond(centre)
 
     def squares(self, amounts: np.ndarray, centre: np.ndarray) -> np.ndarray:
-        found = amounts.astype(self.values.dtype) @ sparse.entrywise(np.square, self.values)
+        found = (self._squared @ amounts.T.astype(self.values.dtype)).T
         return found + amounts.sum(axis=1, keepdims=True) * self._beyond(centre) ** 2
 
     def for_rows(self, used: np.ndarray) -> tuple[Matrix, Matrix]:
@@ -104,6 +104,10 @@ class SparseMatrix(Matrix):
     @lazy
     def _by_column(self) -> Any:
         return self.values.tocsc()
+
+    @lazy
+    def _squared(self) -> Any:
+        return sparse.entrywise(np.square, self._transposed)
 
     @lazy
     def _transposed(self) -> Any:

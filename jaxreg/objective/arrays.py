@@ -32,6 +32,8 @@ def dot(a: Array, b: Array) -> Array:
 def divide(a: Array, b: Array) -> Array:
     """`a / b`, and 0 where b is 0, without a NaN in the value or its derivative."""
     xp = namespace(a, b)
+    if xp is np and np.all(b):
+        return a / b
     return a * xp.where(b != 0, 1 / xp.where(b != 0, b, 1), 0)
 
 

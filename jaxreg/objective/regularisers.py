@@ -162,8 +162,14 @@ class Regulariser:
 
     def feasible(self, theta: Array, slope: Array) -> Array:
         """Drop the slopes that push against a bound."""
-        blocked = ((theta <= self.lower) & (slope > 0)) | ((theta >= self.upper) & (slope < 0))
-        return namespace(blocked).where(blocked, 0, slope)
+        xp, low, high = (
+            namespace(theta, slope, self.lower),
+            theta <= self.lower,
+            theta >= self.upper,
+        )
+        if xp is np and not (low | high).any():
+            return slope
+        return xp.where((low & (slope > 0)) | (high & (slope < 0)), 0, slope)
 
 
 @jax.jit

@@ -96,6 +96,12 @@ def violation(residual: Array, spread: Array, scale: Array) -> Array:
     return (abs(residual) * divide(1.0, spread)).max(axis=(-2, -1)) / scale
 
 
+def likely_slack(seen: Array) -> Array:
+    """How many times longer than the diagonal alone makes it the remaining step may be, where the
+    steps so far were `seen` times longer."""
+    return np.maximum(1e3, 30 * seen)
+
+
 def status_of(optimality: Array, tol: Array, settled: Array) -> Array:
     """The status code, where `settled` says that the remaining step is within `STEP_LIMIT`."""
     xp = namespace(optimality, settled)

@@ -1,0 +1,174 @@
+"""The top of an L1 path on many features, for any loss: as far as each fit uses few of them.
+
+A fold solves a few values of λ on the coefficients that are in or about to enter, and keeps those
+fits that need no other. Folds take their steps together, for alone each would be mostly overhead.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from jaxreg.engine import rowwise, sizes
+from jaxreg.engine.baseline import baseline
+from jaxreg.engine.block import has_own_hessians
+from jaxreg.engine.gathered import Gathered
+from jaxreg.engine.matrix_free import MatrixFreePath
+from jaxreg.engine.problem import Path, Problem, Warm, join
+from jaxreg.engine.screen import Screen, foreseen, likeliest
+from jaxreg.engine.working_set import WorkingSetPath
+from jaxreg.objective.arrays import divide
+
+WIDTH = 4  # values of λ in a block
+SPAN = 0.25  # the most that log λ falls within one
+NEAR_ENTRY, SPARE = 0.98, 10  # the pull from which coefficients join it, and how many more do
+# Products in one Hessian: from which threads pay, and from which the other methods are faster.
+HEAVY, MOST_WORK, MOST_SPARSE_WORK = 2e7, 1e9, 5e7
+
+
+def suits(problem: Problem, *, whole: bool) -> bool:
+    """`whole`: only if it can take every feature, for the other method would fit folds together."""
+    X, size = problem.X, problem.outputs * (1 + problem.n)
+    at_hand = X.in_memory or (X.sparse and not problem.job.hosts.many)
+    if not (at_hand and problem.reg.entrywise) or has_own_hessians(problem):
+        return False
+    return not whole or (not X.sparse and len(problem.y) * size**2 < MOST_WORK / 5)
+
+
+class FewFeatures:
+    """`rest` takes each fold on from where this method leaves it."""
+
+    def __init__(self, rest: WorkingSetPath | MatrixFreePath) -> None:
+        self.problem, self.rest = rest.problem, rest.fit_fold
+        self.screen = rest.screen if isinstance(rest, WorkingSetPath) else Screen(rest.problem)
+
+    def fit(self, lams: np.ndarray) -> Iterator[Path]:
+        problem, job = self.problem, self.problem.job
+        most = MOST_SPARSE_WORK if problem.X.sparse else MOST_WORK
+        for piece in sizes.slices(len(problem.folds), sizes.MOST_FOLDS):
+            folds = range(piece.start, piece.stop)
+            walks = [_Walk(self.screen, fold, lams) for fold in folds]
+            advance = partial(self._advance, rowwise.Losses(problem, folds, WIDTH * len(folds)))
+            advance(walks, most=HEAVY)
+            shares = [walks[first :: job.cores] for first in range(min(job.cores, len(walks)))]
+            list(job.each(partial(advance, most=most), shares))
+            yield from job.each(self._finish, walks)
+
+    def _advance(self, losses: rowwise.Losses, walks: list["_Walk"], most: float) -> None:
+        while walks := [walk for walk in walks if walk.goes_on(most)]:
+            folds, lams = [walk.fold for walk in walks], np.array([walk.lams for walk in walks])
+            block = Gathered(losses, folds, [walk.chosen for walk in walks], lams[:, :-1])
+            thetas, optimality, converged, slopes = block.solve([walk.starts() for walk in walks])
+            ahead = np.array([walk.foresee(own) for walk, own in zip(walks, slopes, strict=True)])
+            pulls = self.screen.pulls(folds, np.concatenate([slopes, ahead[:, None]], axis=1), lams)
+            for walk, *found in zip(walks, thetas, optimality, converged, pulls, strict=True):
+                walk.keep(*found)
+
+    def _finish(self, walk: "_Walk") -> Path:
+        done, lams = walk.done, walk.grid
+        if not done:
+            return self.rest(walk.fold, lams, None)
+        top = walk.path()
+        if done == len(lams):
+            return top
+        warm = Warm(lams[:done][-2:], top.at(slice(-2, None)))
+        return join([top, self.rest(walk.fold, lams[done:], warm)], axis=0)
+
+
+class _Walk:
+    """One fold's way down the grid. θ is flat here: (outputs, 1 + n) in one row."""
+
+    def __init__(self, screen: Screen, fold: int, grid: np.ndarray) -> None:
+        self.problem = problem = screen.problem
+        self.fold, self.grid, self.done, self.lost = fold, grid, 0, False
+        base, reg = baseline(problem, fold), problem.penalty(fold, 1.0)
+        origin = np.column_stack([base.bias[0], np.tile(reg.clip(0.0), (problem.outputs, 1))])
+        self.always = (origin != 0) | np.append(True, reg.factors == 0)
+        self.recent = [(grid[0], origin.ravel())]  # the last two fits, each with its λ
+        self.slopes: tuple[float, np.ndarray] | None = None  # of the last block's end
+        self.blocks: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []  # places, θ, optimality
+        self.lams = self._next_lams()
+        self._choose(self.always, screen.pulls_at(fold, base.as_path(), self.lams[-2]))
+
+    def goes_on(self, most: float) -> bool:
+        size, m = self.chosen.sum(axis=1).max() * len(self.chosen), len(self.problem.y)
+        affordable = (
+            m * size**2 <= most
+            and m * size <= sizes.CHUNK
+            and size <= 2 * m * len(self.chosen) + 100
+        )
+        return self.done < len(self.grid) and affordable and not self.lost
+
+    def starts(self) -> np.ndarray:
+        """On the line through the last two fits, but not across zero."""
+        (earlier, before), (lam, last) = self.recent[0], self.recent[-1]
+        ahead = np.clip(divide(np.log(self.lams[:-1] / lam), np.log(lam / earlier)), 0, 5)
+        before, last = before[self.places], last[self.places]
+        starts = last + ahead[:, None] * (last - before)
+        return np.where((starts * last > 0) | self.always.ravel()[self.places], starts, 0)
+
+    def foresee(self, slopes: np.ndarray) -> np.ndarray:
+        """J₀'s gradient in η at the end of the next block, from this block's."""
+        last = self.lams[-2], slopes[self.lams[:-1].argmin()]
+        lams, known = map(np.array, zip(self.slopes or last, last, strict=True))
+        self.slopes = last
+        return foreseen(lams, known, self.lams[-1])
+
+    def keep(
+        self, thetas: np.ndarray, optimality: np.ndarray, converged: np.ndarray, pulls: np.ndarray
+    ) -> None:
+        """The fits before the first that fails or needs other coefficients."""
+        count, outside = self.lams[:-1].argmin() + 1, ~self.chosen[:, 1:]
+        missed = ((pulls[:count] > 1) & outside).any(axis=(1, 2))
+        good = int(np.append(missed | ~converged[:count], True).argmax())
+        if good < count and not converged[good]:
+            self.lost = True
+        # With no fit to keep, the first is still the best start for a second try.
+        for lam, values in list(zip(self.lams, thetas[: max(good, 1)], strict=False))[-2:]:
+            theta = np.zeros(self.chosen.size)
+            theta[self.places] = values
+            self.recent = [*self.recent[-1:], (lam, theta)][-1 - bool(good) :]
+        self.blocks.append((self.places, thetas[:good], optimality[:good]))
+        self.problem.job.advance(good)
+        self.done += good
+        if self.done < len(self.grid):
+            self.lams, inside = (
+                self._next_lams(),
+                self.recent[-1][1].reshape(self.chosen.shape) != 0,
+            )
+            # Without progress the set only grows, so this ends.
+            needed = self.always | inside if good else self.chosen
+            self._choose(needed, pulls[min(good, count - 1) :].max(axis=0))
+
+    def path(self) -> Path:
+        problem, shape = self.problem, (self.done, 1, *self.chosen.shape)
+        places = np.unique(np.concatenate([block[0] for block in self.blocks]) % shape[-1])
+        thetas, row = np.zeros((self.done, problem.outputs, len(places))), 0
+        for own, values, _ in self.blocks:
+            outputs, own = np.divmod(own, shape[-1])
+            thetas[row : row + len(values), outputs, np.searchsorted(places, own)] = values
+            row += len(values)
+        columns, coefs = places[1:] - 1, np.zeros((*shape[:-1], problem.n))
+        scaling, reg = problem.cells.scaling(self.fold), problem.penalty(self.fold, 1.0)
+        coefs[..., columns], intercepts = scaling.take(columns).reported(
+            thetas[:, None], reg.take(columns), problem.loss
+        )
+        optimality = np.concatenate([block[2] for block in self.blocks])[:, None]
+        return Path(coefs, intercepts, optimality, np.zeros(optimality.shape, int))
+
+    def _next_lams(self) -> np.ndarray:
+        """A block, filled up with its last λ; then about where the block after it will end."""
+        lams = self.grid[self.done : self.done + WIDTH]
+        count = int((lams >= lams[0] * np.exp(-SPAN)).sum())
+        beyond = self.grid[: self.done + 2 * count][-1]
+        return np.append(lams[np.minimum(np.arange(WIDTH), count - 1)], beyond)
+
+    def _choose(self, needed: np.ndarray, pulls: np.ndarray) -> None:
+        self.chosen = needed.copy()
+        outputs, columns = np.nonzero((pulls > 0.7) & ~needed[:, 1:])
+        if len(columns):  # of many correlated features that are pulled, few will enter
+            pulls = pulls[outputs, columns]
+            count = min((pulls > NEAR_ENTRY).sum() + SPARE, 30 + needed.sum())
+            first = likeliest(pulls, int(count))
+            self.chosen[outputs[first], 1 + columns[first]] = True
+        self.places = np.flatnonzero(self.chosen)
