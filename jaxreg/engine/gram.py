@@ -50,7 +50,7 @@ class GramPath:
                 lams * per_lam
             )
             theta = theta[:, None]
-            residual = rowwise.residuals(problem, fold, lams, theta, times(theta, gram) - yx)
+            residual = rowwise.residuals(problem, fold, lams, theta, _response(theta, gram) - yx)
             optimality = violation(residual, scaling.spread, scale)
             status = status_of(optimality, problem.tol, settled[:, None])
             return Path(*scaling.to_user(theta, base.bias[target]), optimality, status)
@@ -74,7 +74,7 @@ class _Descent:
         found = homotopy.follow(
             solver.gram, self.yx[0], solver.reg.factors, strengths, start, solver.job.advance
         )[:, None]
-        reg, gradient = replace(solver.reg, strength=lift(strengths)), times(found, solver.gram)
+        reg, gradient = replace(solver.reg, strength=lift(strengths)), _response(found, solver.gram)
         residual = reg.residual(found, gradient - self.yx, goal.spread)
         excess = violation(residual, goal.spread, goal.residual)
         settled = excess <= EXACT
@@ -110,6 +110,12 @@ class _Descent:
         goals = Goal(ones[:, None] * spread, ones * residual, ones * variance)
         lanes = replace(solver.reg, strength=lift(strengths))
         return solver(lanes, start, times(start, solver.gram) - self.yx, goals)
+
+
+def _response(thetas: np.ndarray, gram: np.ndarray) -> np.ndarray:
+    """θ·G along a path, which may use few of the features."""
+    used = thetas.reshape(-1, len(gram)).any(axis=0)
+    return times(thetas[..., used], gram[used]) if 0 < used.mean() < 0.7 else times(thetas, gram)
 
 
 def _is_lasso(reg: Regulariser, alive: np.ndarray) -> bool:
