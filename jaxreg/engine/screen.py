@@ -9,10 +9,10 @@ from jaxreg.engine import rowwise, sizes
 from jaxreg.engine.problem import Path, Problem
 from jaxreg.objective.arrays import divide
 from jaxreg.objective.regularisers import Regulariser
-from jaxreg.solvers.linear import times
 
 ERROR = 32 * np.finfo(np.float32).eps  # of a product of unit vectors, with much to spare
 BLUR = 0.01  # of a typical pull. More than this would bring in columns for nothing
+TILE = 64  # columns. BLAS multiplies a few rows by such tiles without first repacking them
 
 
 class _Fold(NamedTuple):
@@ -47,7 +47,7 @@ class Screen:
         rough = self.copy is not None and (norms * [part.blur for part in parts] < BLUR).all()
         if rough:
             slopes = divide(slopes, norms[:, None, None, None])
-            products = times(slopes.astype(np.float32), self.copy)
+            products = self._times(slopes.astype(np.float32))
         for i, (reg, gains, shifts, per_hold, _) in enumerate(parts):
             sums = products[i] if rough else self.problem.design(folds[i]).sums(slopes[i])[..., 1:]
             sums, unit = abs(reg.feasible(0.0, sums) if self.one_sided else sums), 1.0
@@ -77,13 +77,23 @@ class Screen:
             known = self._known[fold] = _Fold(reg, gains, shifts, per_hold, blur)
         return known
 
+    def _times(self, slopes: np.ndarray) -> np.ndarray:
+        assert self.copy is not None
+        flat = slopes.reshape(-1, slopes.shape[-1])
+        found = np.empty((len(flat), len(self.copy), TILE), np.float32)
+        np.matmul(flat, self.copy, out=found.swapaxes(0, 1))
+        return found.reshape(*slopes.shape[:-1], -1)[..., : self.problem.n]
+
     def _copy(self) -> np.ndarray:
+        """(tiles, m, TILE), centred and scaled."""
         problem, rows = self.problem, self.problem.folds[0]  # they hold every fold's
-        copy = np.zeros(problem.X.shape, np.float32)
+        tiles = -(-problem.n // TILE)
+        copy = np.zeros((tiles, len(problem.y), TILE), np.float32)
 
         def fill(piece: slice) -> np.ndarray:
             block = (problem.X.values[rows[piece]] - self.centre) / self.size
-            copy[rows[piece]] = block
+            short = sizes.pad(block.astype(np.float32), (tiles * TILE,))
+            copy.swapaxes(0, 1)[rows[piece]] = short.reshape(-1, tiles, TILE)
             return np.einsum("ij,ij->j", block, block)
 
         pieces = sizes.row_slices(len(rows), 16 * problem.n)
