@@ -3,6 +3,7 @@
 import datetime
 import json
 from decimal import Decimal
+from functools import partial
 
 import jax
 import numpy as np
@@ -42,6 +43,10 @@ def frame(request):
     return FRAMES[request.param]
 
 
+def transform(features, X):
+    return features.times(X, np.eye(features.count))
+
+
 def encode(X, y, *, degree=1, unseen="error", rows=None, **options):
     data = prepare(X, y, classify=False, **options)
     rows = np.arange(len(data.y)) if rows is None else np.array(rows)
@@ -66,7 +71,7 @@ def test_every_kind_of_column_is_encoded(frame):
     assert_allclose(matrix.T, list(expected.values()))
     assert features.sources.tolist() == [0, 1, 1, 1, 2, 3, 4, 4, 4]
     restored = Features.from_dict(json.loads(json.dumps(features.to_dict())))
-    assert_array_equal(restored.transform(frame(MIXED)), matrix)
+    assert_array_equal(transform(restored, frame(MIXED)), matrix)
 
 
 def test_a_float_array_is_not_copied():
@@ -103,7 +108,7 @@ def test_levels_match_by_value_whatever_their_order_or_spelling():
     features, matrix = encode(table, Y, categorical="zone")
     green = pd.Categorical(["green"], categories=["red", "green", "blue"])
     for row in ({"c": green, "zone": [2.0]}, {"c": [" green"], "zone": ["02"]}):
-        assert_array_equal(features.transform(pd.DataFrame(row)), matrix[[1]])
+        assert_array_equal(transform(features, pd.DataFrame(row)), matrix[[1]])
 
 
 def test_an_unseen_level_is_named_or_contributes_zero():
@@ -111,9 +116,9 @@ def test_an_unseen_level_is_named_or_contributes_zero():
     features, matrix = encode(table, Y, rows=[0, 1, 2])
     assert matrix[3].tolist() == [0, 0, 0]
     with pytest.raises(ValueError, match="column 'c', row 3 has the level 'pink'"):
-        features.transform(table)
+        transform(features, table)
     assert_array_equal(
-        encode(table, Y, rows=[0, 1, 2], unseen="ignore")[0].transform(table), matrix
+        transform(encode(table, Y, rows=[0, 1, 2], unseen="ignore")[0], table), matrix
     )
 
 
@@ -142,7 +147,7 @@ def test_dropping_keeps_rows_aligned_and_prediction_drops_none(frame):
         [4, 5, 9],
     ]
     with pytest.raises(ValueError, match="column 'x', row 1 has a gap"):
-        encode(table, "y", missing="drop")[0].transform(table)
+        transform(encode(table, "y", missing="drop")[0], table)
 
 
 def test_monomials_agree_with_scikit_learn():
@@ -162,8 +167,8 @@ def test_a_category_is_never_multiplied_by_itself():
 def test_the_same_features_come_out_under_jit():
     raw = np.array([[9, 1, 0], [9, np.nan, 1], [9, 3, 2], [9, 5, 0]])
     features, matrix = encode(raw, Y, columns=[2, 1], categorical=2, missing="mean", degree=2)
-    assert_allclose(jax.jit(features.transform)(raw), matrix)
-    assert np.isnan(jax.jit(features.transform)(raw + 7)).all()
+    assert_allclose(jax.jit(partial(transform, features))(raw), matrix)
+    assert np.isnan(jax.jit(partial(transform, features))(raw + 7)).all()
 
 
 def test_an_expansion_that_cannot_fit_is_refused_with_its_size():

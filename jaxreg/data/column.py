@@ -1,9 +1,11 @@
 """One column of the user's data, and the ways to read it: as numbers, levels or times."""
 
 import unicodedata
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from decimal import Decimal
+from itertools import count
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -51,9 +53,9 @@ class Column:
 
     def refuse_gaps(self, advice: str) -> None:
         if self.gaps.any():
-            count = f" ({self.gaps.sum()} rows do)" if self.gaps.sum() > 1 else ""
+            many = f" ({self.gaps.sum()} rows do)" if self.gaps.sum() > 1 else ""
             place = self.place(self.gaps.argmax())
-            raise ValueError(f"{place} has a gap or NaN{count}: {advice}")
+            raise ValueError(f"{place} has a gap or NaN{many}: {advice}")
 
     def numbers(self, advice: str = "") -> np.ndarray:
         """The values in float64, with NaN for gaps. `advice` ends the complaint about text."""
@@ -74,12 +76,13 @@ class Column:
         """The distinct values as sorted text, and each row's position among them."""
         present = self.values[~self.gaps]
         values = (present.astype(str) if present.dtype.kind in "mMS" else present).tolist()
-        texts = {value: _text_of(value) for value in set(values)}
-        levels = sorted(set(texts.values()), key=level_order)
+        distinct: dict[Any, int] = defaultdict(count().__next__)
+        firsts = np.fromiter(map(distinct.__getitem__, values), int, len(values))
+        texts = list(map(_text_of, distinct))
+        levels = sorted(set(texts), key=level_order)
         position = {level: code for code, level in enumerate(levels)}
-        code_of = {value: position[text] for value, text in texts.items()}
         codes = np.full(len(self.values), len(levels))
-        codes[~self.gaps] = np.fromiter(map(code_of.get, values), int, len(values))
+        codes[~self.gaps] = np.array([position[text] for text in texts], int)[firsts]
         return ((*levels, None) if self.gaps.any() else tuple(levels)), codes
 
     def ranks(self) -> np.ndarray:

@@ -16,11 +16,11 @@ import numpy as np
 from jaxreg.data.checks import all_finite, check_choice, listed, refuse_beyond_memory
 from jaxreg.data.column import Column, Level, as_number, level_order, tidy
 from jaxreg.data.frame import AbstractFrame, as_frame
-from jaxreg.data.streamed import Values, blocks, from_columns, mapped
+from jaxreg.data.streamed import Streamed, Values, blocks, from_columns, mapped
 from jaxreg.data.table import Table, checked
 from jaxreg.design.polynomial import count_monomials, monomials, polynomial
 from jaxreg.design.sparse import entrywise, is_sparse
-from jaxreg.objective.arrays import Array, namespace
+from jaxreg.objective.arrays import Array, dot, namespace
 
 _UNSEEN = -1
 BYTES_PER_FEATURE = 4000  # for its name, and 100 coefficients in a few paths
@@ -79,10 +79,34 @@ class Features:
         codes = {j: _match_levels(levels, self.levels[j]) for j, levels in table.levels.items()}
         return self._encoded(table.values, codes, has_gaps=table.has_gaps)
 
-    def transform(self, X: Any) -> Values:
-        """The features of new rows. Columns are matched by name where both sides have names."""
+    def times(self, X: Any, coef: Array) -> Array:
+        """The features of new rows, times `coef` (features, outputs)."""
         if isinstance(X, jax.core.Tracer):
-            return self._transform_traced(X)
+            return dot(self._transform_traced(X), coef)
+        values = self._read(X)
+        if self.levels and self.degree == 1:
+            return np.concatenate([self._looked_up(block, coef) for _, block in blocks(values)])
+        codes = {j: np.append(np.arange(len(known)), _UNSEEN) for j, known in self.levels.items()}
+        matrix = self._encoded(values, codes, has_gaps=bool(self.means))
+        if isinstance(matrix, Streamed):
+            return np.concatenate([block @ coef for _, block in blocks(matrix)])
+        return dot(matrix, coef)
+
+    def _looked_up(self, values: np.ndarray, coef: np.ndarray) -> np.ndarray:
+        """A level's coefficient needs no indicator columns."""
+        origins, plain = np.array(self._origins), np.zeros((len(self.chosen), coef.shape[1]))
+        numeric = ~np.isin(origins, list(self.levels))
+        plain[origins[numeric]] = coef[numeric]
+        total = self._filled(values) @ plain
+        for index, levels in self.levels.items():
+            table = np.zeros((len(levels) + 1, coef.shape[1]))  # the last is for an unseen level
+            table[self._indicated(index)] = coef[origins == index]
+            total += table.take(values[:, index].astype(int), axis=0)
+        return total
+
+    def _read(self, X: Any) -> Values:
+        """The chosen columns, with levels as codes. They are matched by name where both sides
+        have names."""
         frame = self.open(X)
         positions = self._locate(frame)
         advice = None if self.means else 'fill it in, or fit the model with missing="mean"'
@@ -99,11 +123,8 @@ class Features:
 
         values = None if self.levels else frame.numbers(positions)
         if values is None:
-            values = from_columns(columns(), (len(frame), len(positions)), on_disk=frame.on_disk)
-        else:
-            values = checked(frame, positions, values, advice)[0]
-        codes = {j: np.append(np.arange(len(known)), _UNSEEN) for j, known in self.levels.items()}
-        return self._encoded(values, codes, has_gaps=not advice)
+            return from_columns(columns(), (len(frame), len(positions)), on_disk=frame.on_disk)
+        return checked(frame, positions, values, advice)[0]
 
     def open(
         self, X: Any, *, numbers: Sequence[str] = (), texts: Sequence[str] = (), **how: Any

@@ -219,10 +219,12 @@ def as_frame(title: str, data: Any) -> AbstractFrame:
 def _read_series(title: str, series: Any) -> Column:
     import narwhals as nw
 
-    if series.dtype.is_numeric():
+    if (dtype := series.dtype).is_numeric():
         return Column.of(title, series.to_numpy())  # its gaps arrive as NaN
-    values = np.ma.masked_array(series.to_numpy(), series.is_null().to_numpy())
-    is_categorical = series.dtype in (nw.Categorical, nw.Enum)
+    values = series.to_numpy()
+    if values.dtype != object:  # among objects, a column finds the gaps itself
+        values = np.ma.masked_array(values, series.is_null().to_numpy())
+    is_categorical = dtype in (nw.Categorical, nw.Enum)
     return replace(Column.of(title, values), is_categorical=is_categorical)
 
 

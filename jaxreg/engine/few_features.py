@@ -22,6 +22,8 @@ from jaxreg.objective.arrays import divide
 WIDTH = 4  # values of λ in a block
 SPAN = 0.25  # the most that log λ falls within one
 NEAR_ENTRY, SPARE = 0.98, 10  # the pull from which coefficients join it, and how many more do
+FAR_OUT = 0.7  # the pull below which none does
+MOST_SLOTS = 800  # coefficients in a lane, for the sake of the Hessians' memory
 # Products in one Hessian: from which threads pay, and from which the other methods are faster.
 HEAVY, MOST_WORK, MOST_SPARSE_WORK = 2e7, 1e9, 5e7
 
@@ -30,7 +32,8 @@ def suits(problem: Problem, *, whole: bool) -> bool:
     """`whole`: only if it can take every feature, for the other method would fit folds together."""
     X, size = problem.X, problem.outputs * (1 + problem.n)
     at_hand = X.in_memory or (X.sparse and not problem.job.hosts.many)
-    if not (at_hand and problem.reg.entrywise) or has_own_hessians(problem):
+    has_room = problem.outputs**2 * len(problem.y) <= sizes.CHUNK / 2  # for the rows' curvatures
+    if not (at_hand and has_room and problem.reg.entrywise) or has_own_hessians(problem):
         return False
     return not whole or (not X.sparse and len(problem.y) * size**2 < MOST_WORK / 5)
 
@@ -90,14 +93,12 @@ class _Walk:
         self.lams = self._next_lams()
         self._choose(self.always, screen.pulls_at(fold, base.as_path(), self.lams[-2]))
 
-    def goes_on(self, most: float) -> bool:
-        size, m = self.chosen.sum(axis=1).max() * len(self.chosen), len(self.problem.y)
-        affordable = (
-            m * size**2 <= most
-            and m * size <= sizes.CHUNK
-            and size <= 2 * m * len(self.chosen) + 100
-        )
-        return self.done < len(self.grid) and affordable and not self.lost
+    def goes_on(self, most_work: float) -> bool:
+        m, outputs = len(self.problem.y), len(self.chosen)
+        size = outputs * self.chosen.sum(axis=1).max()
+        has_room = size <= MOST_SLOTS and m * size <= sizes.CHUNK
+        pays = m * size**2 <= most_work and size <= 2 * outputs * m + 100
+        return self.done < len(self.grid) and has_room and pays and not self.lost
 
     def starts(self) -> np.ndarray:
         """On the line through the last two fits, but not across zero."""
@@ -124,18 +125,16 @@ class _Walk:
         if good < count and not converged[good]:
             self.lost = True
         # With no fit to keep, the first is still the best start for a second try.
-        for lam, values in list(zip(self.lams, thetas[: max(good, 1)], strict=False))[-2:]:
+        for i in range(max(good - 2, 0), max(good, 1)):
             theta = np.zeros(self.chosen.size)
-            theta[self.places] = values
-            self.recent = [*self.recent[-1:], (lam, theta)][-1 - bool(good) :]
+            theta[self.places] = thetas[i]
+            self.recent = [*(self.recent[-1:] if good else ()), (self.lams[i], theta)]
         self.blocks.append((self.places, thetas[:good], optimality[:good]))
         self.problem.job.advance(good)
         self.done += good
         if self.done < len(self.grid):
-            self.lams, inside = (
-                self._next_lams(),
-                self.recent[-1][1].reshape(self.chosen.shape) != 0,
-            )
+            self.lams = self._next_lams()
+            inside = self.recent[-1][1].reshape(self.chosen.shape) != 0
             # Without progress the set only grows, so this ends.
             needed = self.always | inside if good else self.chosen
             self._choose(needed, pulls[min(good, count - 1) :].max(axis=0))
@@ -165,9 +164,9 @@ class _Walk:
 
     def _choose(self, needed: np.ndarray, pulls: np.ndarray) -> None:
         self.chosen = needed.copy()
-        outputs, columns = np.nonzero((pulls > 0.7) & ~needed[:, 1:])
-        if len(columns):  # of many correlated features that are pulled, few will enter
-            pulls = pulls[outputs, columns]
+        outputs, columns = np.nonzero((pulls > FAR_OUT) & ~needed[:, 1:])
+        if len(pulls := pulls[outputs, columns]):
+            # Of many correlated features that are pulled, few will enter.
             count = min((pulls > NEAR_ENTRY).sum() + SPARE, 30 + needed.sum())
             first = likeliest(pulls, int(count))
             self.chosen[outputs[first], 1 + columns[first]] = True

@@ -120,16 +120,11 @@ class Plan:
         # Newton's blocks would compile a group penalty anew for each size of working set.
         unsuited = not (on_gram or reg.entrywise) if screened else lacks_coupling(problem)
         by_products = matrix_free or (lams[-1] > 0 and unsuited)
-        gathers = (
-            selective
-            and not on_gram
-            and few_features.suits(problem, whole=not (screened or by_products))
-        )
-        if by_products or screened or gathers:
-            method = (
-                WorkingSetPath(problem) if screened and not by_products else MatrixFreePath(problem)
-            )
-            return FewFeatures(method) if gathers else method
+        by_fold = screened or by_products
+        few_first = selective and not on_gram and few_features.suits(problem, whole=not by_fold)
+        if by_fold or few_first:
+            kind = WorkingSetPath if screened and not by_products else MatrixFreePath
+            return FewFeatures(kind(problem)) if few_first else kind(problem)
         if reg.ridge and (not problem.tall or self._ill_conditioned(lams[-1])):
             return Whitened(problem)
         return NewtonPath(problem)

@@ -10,8 +10,7 @@ import numpy as np
 from jaxreg.data.checks import finite_array
 from jaxreg.data.features import Features
 from jaxreg.data.frame import as_frame
-from jaxreg.data.streamed import Streamed, blocks
-from jaxreg.objective.arrays import Array, dot, namespace
+from jaxreg.objective.arrays import Array, namespace
 from jaxreg.objective.links import mean_of
 from jaxreg.results.report import AbstractResult, Report, counted
 from jaxreg.results.summary import summarize_model
@@ -103,13 +102,8 @@ class Model(AbstractResult):
         offset = self.offset_name if offset is None else offset
         if not isinstance(X, jax.core.Tracer):
             X = self.features.open(X, numbers=[offset] if isinstance(offset, str) else [])
-        matrix = self.features.transform(X)
-        coef = self.coef.reshape(len(self.coef), self.intercept.size)
-        if isinstance(matrix, Streamed):
-            eta = np.concatenate([block @ coef for _, block in blocks(matrix)])
-        else:
-            eta = dot(matrix, coef)
-        eta = eta.reshape(matrix.shape[0], *self.intercept.shape) + self.intercept
+        eta = self.features.times(X, self.coef.reshape(len(self.coef), self.intercept.size))
+        eta = eta.reshape(len(eta), *self.intercept.shape) + self.intercept
         if self.uses_offset:
             return eta + self._read_offset(X, offset, len(eta))
         if offset is not None:

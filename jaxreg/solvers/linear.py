@@ -75,17 +75,6 @@ def times(theta: Array, matrix: Array) -> Array:
 
     M may have an axis of lanes, like θ.
     """
-    if matrix.ndim > 2 and matrix.shape[-1] > 64 and namespace(theta, matrix) is np:
-        # Each matrix is read once, and not at all for a lane that stands still.
-        rows = theta.reshape(-1, len(matrix), theta.shape[-2] * theta.shape[-1])
-        rows = rows.reshape(*rows.shape[:2], -1, matrix.shape[-2])
-        found = np.zeros((*rows.shape[:-1], matrix.shape[-1]))
-        for lane in np.flatnonzero(rows.any(axis=(0, 2, 3))).tolist():
-            own = rows[:, lane]
-            found[:, lane] = (own.reshape(-1, own.shape[-1]) @ matrix[lane]).reshape(
-                *own.shape[:2], -1
-            )
-        return found.reshape(*theta.shape[:-1], -1)
     lanes = theta.shape[:-2] if matrix.ndim > 2 else ()
     return dot(theta.reshape(*lanes, -1, matrix.shape[-2]), matrix).reshape(*theta.shape[:-1], -1)
 
