@@ -4,7 +4,7 @@ A contestant `module.variant` is that function in `contestants/module.py`; a bar
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from benchmarks import datasets, real
@@ -130,6 +130,13 @@ WORKLOADS = {
         slow=["sklearn"],
         targets=[Beats(6), FIRST_CALL, Memory(2)],
     ),
+    "logistic-wide": Workload(
+        "Logistic, L1, 500 × 10,000",
+        synthetic(500, 10_000, "logistic", "l1"),
+        peers=["glmnet"],
+        others=["glmnet.accurate"],
+        targets=[Beats(1)],
+    ),
     "poisson-l1": Workload(
         "Poisson, L1, 20,000 × 200",
         synthetic(20_000, 200, "poisson", "l1"),
@@ -193,6 +200,13 @@ WORKLOADS = {
         datasets.khan,
         peers=["glmnet"],
         slow=["sklearn"],
+        targets=[Beats(1)],
+    ),
+    "speech-l1": Workload(
+        "Speech: logistic, L1, 252 × 751",
+        lambda: replace(real.problem("speech"), penalty="l1"),
+        peers=["glmnet"],
+        others=["glmnet.accurate"],
         targets=[Beats(1)],
     ),
     "grants": Workload(

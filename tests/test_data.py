@@ -252,3 +252,21 @@ def test_false_categories_are_refused_unless_declared(values, message):
 def test_bad_input_is_refused_with_its_cause_and_place(X, y, options, message):
     with pytest.raises(ValueError, match=message):
         prepare(X, y, **{"classify": False, **options})
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array,
+        lambda texts: pa.array(texts).dictionary_encode(),
+        lambda texts: pl.Series(texts, dtype=pl.Categorical).to_arrow(),
+        lambda texts: pd.Series(texts, dtype=object),
+        lambda texts: pd.Series(texts, dtype="string"),
+        lambda texts: pd.Series(texts, dtype="category"),
+    ],
+)
+def test_a_gap_among_texts_is_a_level_of_its_own(column):
+    texts = column(["a", "b", None, "c"] * 6)
+    X = (pd.DataFrame if isinstance(texts, pd.Series) else pa.table)({"c": texts})
+    y = np.tile([0, 1, 10, 2], 6)
+    assert_allclose(jaxreg.sweep(X, y, lams=1e-6, cv=None).predict(X), y, atol=1e-5)

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose
-from problems import draw
+from problems import Case, draw
+from sklearn.preprocessing import scale
 
 from jaxreg.engine import few_features
 
@@ -81,3 +82,17 @@ def test_bounds_that_exclude_zero_and_free_features():
     lower[7], upper[8], factors[9] = 0.05, -0.02, 0
     case.options |= {"bounds": (lower, upper), "penalty_factors": factors}
     assert case.violations(case.sweep(cv=3)).max() < 2e-6
+
+
+def test_a_block_that_both_misses_a_feature_and_overflows_ends():
+    rng, m, n = np.random.default_rng(0), 600, 200
+    X = rng.normal(size=(m, n))
+    X[:, 1] = 0.436 * X[:, 1] - 0.9 * X[:, 0]  # pulled only once the free feature 0 has moved
+    y = 1.0 * rng.poisson(np.exp(2 + (X[:, 0] + 0.9 * X[:, 1]) / 2))
+    X[:, 2], X[0] = 0, np.arange(n) == 2  # row 0 has a feature to itself, and no curvature
+    pull = scale(X[:, 0]) @ y
+    y[0] = round(0.55 * pull / m**0.5)
+    options = {"offset": -12.0 * (np.arange(m) == 0), "penalty_factors": 1.0 * (np.arange(n) > 0)}
+    case = Case(X, y, "poisson", "l1", options, None)
+    fit = case.sweep(cv=None, lams=1.2 * pull * np.array([1, 0.92, 0.85, 0.79]))
+    assert case.violations(fit).max() < 2e-6

@@ -222,7 +222,7 @@ def _read_series(title: str, series: Any) -> Column:
     if (dtype := series.dtype).is_numeric():
         return Column.of(title, series.to_numpy())  # its gaps arrive as NaN
     values = series.to_numpy()
-    if values.dtype != object:  # among objects, a column finds the gaps itself
+    if values.dtype != object or dtype not in (nw.String, nw.Object):  # else the gaps are plain
         values = np.ma.masked_array(values, series.is_null().to_numpy())
     is_categorical = dtype in (nw.Categorical, nw.Enum)
     return replace(Column.of(title, values), is_categorical=is_categorical)

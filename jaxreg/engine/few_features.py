@@ -18,6 +18,7 @@ from jaxreg.engine.problem import Path, Problem, Warm, join
 from jaxreg.engine.screen import Screen, foreseen, likeliest
 from jaxreg.engine.working_set import WorkingSetPath
 from jaxreg.objective.arrays import divide
+from jaxreg.solvers.certificate import CONVERGED
 
 WIDTH = 4  # values of λ in a block
 SPAN = 0.25  # the most that log λ falls within one
@@ -32,7 +33,8 @@ def suits(problem: Problem, *, whole: bool) -> bool:
     """`whole`: only if it can take every feature, for the other method would fit folds together."""
     X, size = problem.X, problem.outputs * (1 + problem.n)
     at_hand = X.in_memory or (X.sparse and not problem.job.hosts.many)
-    has_room = problem.outputs**2 * len(problem.y) <= sizes.CHUNK / 2  # for the rows' curvatures
+    lanes = WIDTH * min(len(problem.folds), sizes.MOST_FOLDS)
+    has_room = lanes * problem.outputs**2 * len(problem.y) <= 4 * sizes.CHUNK  # for the curvatures
     if not (at_hand and has_room and problem.reg.entrywise) or has_own_hessians(problem):
         return False
     return not whole or (not X.sparse and len(problem.y) * size**2 < MOST_WORK / 5)
@@ -59,13 +61,18 @@ class FewFeatures:
 
     def _advance(self, losses: rowwise.Losses, walks: list["_Walk"], most: float) -> None:
         while walks := [walk for walk in walks if walk.goes_on(most)]:
-            folds, lams = [walk.fold for walk in walks], np.array([walk.lams for walk in walks])
-            block = Gathered(losses, folds, [walk.chosen for walk in walks], lams[:, :-1])
-            thetas, optimality, converged, slopes = block.solve([walk.starts() for walk in walks])
-            ahead = np.array([walk.foresee(own) for walk, own in zip(walks, slopes, strict=True)])
-            pulls = self.screen.pulls(folds, np.concatenate([slopes, ahead[:, None]], axis=1), lams)
-            for walk, *found in zip(walks, thetas, optimality, converged, pulls, strict=True):
-                walk.keep(*found)
+            # A short block is filled up with its last λ.
+            filled = np.array([np.minimum(range(WIDTH), len(walk.block) - 1) for walk in walks])
+            lams = np.array([walk.block[own] for walk, own in zip(walks, filled, strict=True)])
+            folds, chosen = [walk.fold for walk in walks], [walk.chosen for walk in walks]
+            starts = [walk.starts(own) for walk, own in zip(walks, lams, strict=True)]
+            ends = Gathered(losses, folds, chosen, lams).solve(starts)
+            slopes = np.take_along_axis(ends.slopes, filled[..., None, None], axis=1)
+            ahead = [walk.look_ahead(own[-1]) for walk, own in zip(walks, slopes, strict=True)]
+            slopes = np.concatenate([slopes, np.array(ahead)[:, None]], axis=1)
+            lams = np.column_stack([lams, [walk.beyond for walk in walks]])
+            for i, pulls in enumerate(self.screen.pulls(folds, slopes, lams)):
+                walks[i].keep(ends.thetas[i], ends.optimality[i], ends.converged[i], pulls)
 
     def _finish(self, walk: "_Walk") -> Path:
         done, lams = walk.done, walk.grid
@@ -88,10 +95,10 @@ class _Walk:
         origin = np.column_stack([base.bias[0], np.tile(reg.clip(0.0), (problem.outputs, 1))])
         self.always = (origin != 0) | np.append(True, reg.factors == 0)
         self.recent = [(grid[0], origin.ravel())]  # the last two fits, each with its λ
-        self.slopes: tuple[float, np.ndarray] | None = None  # of the last block's end
-        self.blocks: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []  # places, θ, optimality
-        self.lams = self._next_lams()
-        self._choose(self.always, screen.pulls_at(fold, base.as_path(), self.lams[-2]))
+        self.last_end: tuple[float, np.ndarray] | None = None  # a block's last λ, and its slopes
+        self.kept: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []  # places, θ, optimality
+        self._next_block()
+        self._choose(self.always, screen.pulls_at(fold, base.as_path(), self.block[-1]))
 
     def goes_on(self, most_work: float) -> bool:
         m, outputs = len(self.problem.y), len(self.chosen)
@@ -100,50 +107,48 @@ class _Walk:
         pays = m * size**2 <= most_work and size <= 2 * outputs * m + 100
         return self.done < len(self.grid) and has_room and pays and not self.lost
 
-    def starts(self) -> np.ndarray:
+    def starts(self, lams: np.ndarray) -> np.ndarray:
         """On the line through the last two fits, but not across zero."""
         (earlier, before), (lam, last) = self.recent[0], self.recent[-1]
-        ahead = np.clip(divide(np.log(self.lams[:-1] / lam), np.log(lam / earlier)), 0, 5)
+        ahead = np.clip(divide(np.log(lams / lam), np.log(lam / earlier)), 0, 5)
         before, last = before[self.places], last[self.places]
         starts = last + ahead[:, None] * (last - before)
         return np.where((starts * last > 0) | self.always.ravel()[self.places], starts, 0)
 
-    def foresee(self, slopes: np.ndarray) -> np.ndarray:
-        """J₀'s gradient in η at the end of the next block, from this block's."""
-        last = self.lams[-2], slopes[self.lams[:-1].argmin()]
-        lams, known = map(np.array, zip(self.slopes or last, last, strict=True))
-        self.slopes = last
-        return foreseen(lams, known, self.lams[-1])
+    def look_ahead(self, slopes: np.ndarray) -> np.ndarray:
+        """Take in J₀'s gradient in η at this block's end, and foresee it at the next one's."""
+        lam, earlier = self.last_end or (self.block[-1], slopes)
+        self.last_end = self.block[-1], slopes
+        return foreseen(np.array([lam, self.block[-1]]), np.array([earlier, slopes]), self.beyond)
 
     def keep(
         self, thetas: np.ndarray, optimality: np.ndarray, converged: np.ndarray, pulls: np.ndarray
     ) -> None:
         """The fits before the first that fails or needs other coefficients."""
-        count, outside = self.lams[:-1].argmin() + 1, ~self.chosen[:, 1:]
+        count, outside = len(self.block), ~self.chosen[:, 1:]
         missed = ((pulls[:count] > 1) & outside).any(axis=(1, 2))
         good = int(np.append(missed | ~converged[:count], True).argmax())
-        if good < count and not converged[good]:
-            self.lost = True
+        self.kept.append((self.places, thetas[:good], optimality[:good]))
+        self.problem.job.advance(good)
+        self.done, self.lost = self.done + good, not converged[:count].all()
+        if self.lost or self.done == len(self.grid):
+            return
         # With no fit to keep, the first is still the best start for a second try.
         for i in range(max(good - 2, 0), max(good, 1)):
             theta = np.zeros(self.chosen.size)
             theta[self.places] = thetas[i]
-            self.recent = [*(self.recent[-1:] if good else ()), (self.lams[i], theta)]
-        self.blocks.append((self.places, thetas[:good], optimality[:good]))
-        self.problem.job.advance(good)
-        self.done += good
-        if self.done < len(self.grid):
-            self.lams = self._next_lams()
-            inside = self.recent[-1][1].reshape(self.chosen.shape) != 0
-            # Without progress the set only grows, so this ends.
-            needed = self.always | inside if good else self.chosen
-            self._choose(needed, pulls[min(good, count - 1) :].max(axis=0))
+            self.recent = [*(self.recent[-1:] if good else ()), (self.block[i], theta)]
+        inside, tried = self.recent[-1][1].reshape(self.chosen.shape) != 0, len(self.places)
+        self._next_block()
+        needed = self.always | inside if good else self.chosen
+        self._choose(needed, pulls[min(good, count - 1) :].max(axis=0))
+        self.lost = not good and len(self.places) == tried
 
     def path(self) -> Path:
         problem, shape = self.problem, (self.done, 1, *self.chosen.shape)
-        places = np.unique(np.concatenate([block[0] for block in self.blocks]) % shape[-1])
+        places = np.unique(np.concatenate([part[0] for part in self.kept]) % shape[-1])
         thetas, row = np.zeros((self.done, problem.outputs, len(places))), 0
-        for own, values, _ in self.blocks:
+        for own, values, _ in self.kept:
             outputs, own = np.divmod(own, shape[-1])
             thetas[row : row + len(values), outputs, np.searchsorted(places, own)] = values
             row += len(values)
@@ -152,15 +157,13 @@ class _Walk:
         coefs[..., columns], intercepts = scaling.take(columns).reported(
             thetas[:, None], reg.take(columns), problem.loss
         )
-        optimality = np.concatenate([block[2] for block in self.blocks])[:, None]
-        return Path(coefs, intercepts, optimality, np.zeros(optimality.shape, int))
+        optimality = np.concatenate([part[2] for part in self.kept])[:, None]
+        return Path(coefs, intercepts, optimality, np.full(optimality.shape, CONVERGED))
 
-    def _next_lams(self) -> np.ndarray:
-        """A block, filled up with its last λ; then about where the block after it will end."""
+    def _next_block(self) -> None:
         lams = self.grid[self.done : self.done + WIDTH]
-        count = int((lams >= lams[0] * np.exp(-SPAN)).sum())
-        beyond = self.grid[: self.done + 2 * count][-1]
-        return np.append(lams[np.minimum(np.arange(WIDTH), count - 1)], beyond)
+        self.block = lams[lams >= lams[0] * np.exp(-SPAN)]
+        self.beyond = self.grid[: self.done + 2 * len(self.block)][-1]  # about the next one's end
 
     def _choose(self, needed: np.ndarray, pulls: np.ndarray) -> None:
         self.chosen = needed.copy()

@@ -45,7 +45,7 @@ class WorkingSetPath:
                 if (found := self._solve(fold, block, beyond, columns, warm)) is None:
                     rest = FreeFold(problem, fold).fit(lams[done:], warm)
                     return join([*blocks, rest], axis=0)
-                path, pulls = found[0], found[1][:-1]
+                path, pulls, ahead = found
                 pulls[:, columns] = 0
                 good = int(np.append(pulls.max(axis=1) > 1, True).argmax())
                 if good == len(block):
@@ -60,7 +60,6 @@ class WorkingSetPath:
                 columns = np.union1d(columns, likeliest(pulls, count))
             blocks.append(path)
             warm, done = Warm(block[-2:], path.at(slice(-2, None))), done + len(block)
-            ahead = found[1][-1]
         return join(blocks, axis=0)
 
     def _length(self, count: int) -> int:
@@ -71,7 +70,7 @@ class WorkingSetPath:
 
     def _solve(
         self, fold: int, lams: np.ndarray, beyond: float, columns: np.ndarray, warm: Warm
-    ) -> tuple[Path, np.ndarray] | None:
+    ) -> tuple[Path, np.ndarray, np.ndarray] | None:
         """The path on these columns, and every column's pull at each λ and, foreseen, `beyond`.
 
         None if their Hessian is too large, or too nearly singular, to be of use.
@@ -98,4 +97,8 @@ class WorkingSetPath:
         coefs[..., columns] = path.coefs
         # With nothing missed, the other columns add nothing to the certificate but its unit.
         unit = baseline(part, 0).gradient_scale / baseline(problem, fold).gradient_scale
-        return Path(coefs, path.intercepts, path.optimality * unit, path.status), pulls.max(axis=1)
+        path, pulls = (
+            Path(coefs, path.intercepts, path.optimality * unit, path.status),
+            pulls.max(1),
+        )
+        return path, pulls[:-1], pulls[-1]

@@ -161,7 +161,7 @@ class Regulariser:
         return theta - loose * theta.mean(axis=-2, keepdims=True)
 
     def feasible(self, theta: Array, slope: Array) -> Array:
-        """Drop the slopes that push against a bound."""
+        """Drop the slopes that push against a bound. With none, `slope` itself may come back."""
         xp, low, high = (
             namespace(theta, slope, self.lower),
             theta <= self.lower,

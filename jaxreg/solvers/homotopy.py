@@ -39,36 +39,39 @@ def follow(
     slack = np.stack([strength * holds - pulls, strength * holds + pulls, signs * theta])
     speed, watched = np.zeros((3, n)), np.stack([outside, outside, signs != 0]).astype(float)
     thetas, done, motion = np.zeros((len(strengths), n)), 0, factor.solve(holds * signs)
-    tied = TIED * np.stack([holds, holds, 0 * holds])
+    tied, falling = TIED * np.stack([holds, holds, 0 * holds]), -strengths
+    # Each call to NumPy counts here, so views are made once.
+    (rising, sinking, leaving), drift, pull_drift = speed, motion[:n], motion[n:]
     for kink in range(20 * n + 100):
         if kink % 64 == 0:
             pause()
-        np.subtract(holds, motion[n:], out=speed[0])
-        np.add(holds, motion[n:], out=speed[1])
-        np.multiply(signs, -motion[:n], out=speed[2])
+        np.subtract(holds, pull_drift, out=rising)
+        np.add(holds, pull_drift, out=sinking)
+        np.multiply(signs, -drift, out=leaving)
         urgency = (speed - tied) * watched / np.maximum(slack, 1e-150)
-        event, j = divmod(int(urgency.argmax()), n)
-        due = urgency[event, j] > 0
-        fall = min(max(slack[event, j], 0) / speed[event, j], strength) if due else strength
+        first = int(urgency.argmax())
+        (event, j), pace = divmod(first, n), speed.item(first)
+        due = urgency.item(first) > 0
+        fall = min(max(slack.item(first), 0) / pace, strength) if due else strength
 
-        if strengths[done] >= strength - fall:
-            stop = np.searchsorted(-strengths, fall - strength, side="right")
-            thetas[done:stop] = theta + np.outer(strength - strengths[done:stop], motion[:n])
-            if (done := int(stop)) == len(strengths):
+        if strengths.item(done) >= strength - fall:
+            stop = int(falling.searchsorted(fall - strength, "right"))
+            thetas[done:stop] = theta + (strength - strengths[done:stop, None]) * drift
+            if (done := stop) == len(strengths):
                 return thetas
         strength -= fall
-        theta += fall * motion[:n]
+        theta += fall * drift
         slack -= fall * speed
         if event == 2:
             factor.remove(j)
             theta[j] = signs[j] = slack[2, j] = 0
             watched[:2], watched[2, j] = alive & (holds > 0) & (signs == 0), 0
-            motion = factor.solve(holds * signs)
+            motion[:] = factor.solve(holds * signs)
             continue
-        watched[:2, j] = 0
+        watched[0, j] = watched[1, j] = 0
         if (row := factor.add(j)) is not None:
             signs[j], watched[2, j] = 1 - 2 * event, 1
-            motion += row * (row[:n] @ (holds * signs))
+            motion += (1 - 2 * event) * pace * row.item(j) * row
     thetas[done:] = theta
     return thetas
 
