@@ -3,6 +3,7 @@
 from dataclasses import replace
 from itertools import product
 
+import fuzz
 import numpy as np
 import pytest
 from holdings import HOLDINGS, hold
@@ -109,3 +110,13 @@ def test_twins_within_a_fold_share_equally(loss):
     assert fit.coef[0]
     assert_allclose(fit.coefs[:, 0], -3 * fit.coefs[:, 7])
     assert inside.violations(fit).max() < 2e-6
+
+
+@pytest.mark.parametrize(
+    "seed", [1450, 1973], ids=["tweedie with η far below a zero", "signed groups of unlike scales"]
+)
+def test_hard_random_problems_converge(seed):
+    case, _, _ = fuzz.problem(seed)
+    rows = np.arange(len(case.y))
+    fit = case.sweep(n_lams=10, cv=3 if len(rows) < 100 else [(rows[rows % 5 > 0], rows[::5])])
+    assert fit.converged.all()

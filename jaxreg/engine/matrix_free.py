@@ -116,6 +116,8 @@ class FreeFold:
             if reg.sparse:
                 wanted = ((point.theta != 0) | (start != 0))[:, 1:].any(axis=0)
                 wanted |= reg.pull(reg.feasible(0.0, pulls[:, 1:]))[0] > NEAR_ENTRY
+                if turn:  # a group that is in has no threshold for its other members
+                    wanted |= residual[:, 1:].any(axis=0)
                 columns = np.flatnonzero(wanted) if wanted.any() else columns[:1]
             theta, settled = self._descend(lane, point, start, columns)
             if not np.array_equal(theta, point.theta):

@@ -144,7 +144,8 @@ class Tweedie(AbstractLoss):
         if self.power == 2:
             return y * jnp.exp(-eta) + eta - (jnp.log(y) + 1)
         a, b = 1 - float(self.power), 2 - float(self.power)
-        return jnp.exp(b * eta) / b - y * jnp.exp(a * eta) / a + y**b / (a * b)
+        falling = y * jnp.exp(a * jnp.where(y > 0, eta, 0))  # 0·∞ where η is very low
+        return jnp.exp(b * eta) / b - falling / a + y**b / (a * b)
 
     def refuses(self, y: Array) -> tuple[Array, str]:
         return (y <= 0, "positive") if self.power == 2 else (y < 0, "zero or more")
