@@ -226,7 +226,7 @@ WORKLOADS = {
         "Sparse logistic, L1, 100,000 × 100,000, 50 entries a row",
         partial(datasets.scattered, 100_000, 100_000, 50),
         peers=["glmnet"],
-        slow=["sklearn"],
+        slow=["sklearn.liblinear"],  # its default solver asks for a 75 GB matrix
         others=["glmnet.accurate"],
         targets=[Beats(3), Bytes(2e9)],
     ),

@@ -34,6 +34,10 @@ def newton(problem):
     return default(problem, "newton-cholesky")
 
 
+def liblinear(problem):
+    return default(problem, "liblinear")
+
+
 def ten_lams(problem):
     return _ridge(problem, problem.lams[::10], cv=problem.splits, scoring="neg_mean_squared_error")
 

@@ -24,6 +24,7 @@ WIDTH = 4  # values of λ in a block
 SPAN = 0.25  # the most that log λ falls within one
 NEAR_ENTRY, SPARE = 0.98, 10  # the pull from which coefficients join it, and how many more do
 FAR_OUT = 0.7  # the pull below which none does
+MOST_ROWS = 16_000  # beyond which it would hand over too soon to pay
 MOST_SLOTS = 800  # coefficients in a lane, for the sake of the Hessians' memory
 # Products in one Hessian: from which threads pay, and from which the other methods are faster.
 HEAVY, MOST_WORK, MOST_SPARSE_WORK = 2e7, 1e9, 5e7
@@ -31,13 +32,13 @@ HEAVY, MOST_WORK, MOST_SPARSE_WORK = 2e7, 1e9, 5e7
 
 def suits(problem: Problem, *, whole: bool) -> bool:
     """`whole`: only if it can take every feature, for the other method would fit folds together."""
-    X, size = problem.X, problem.outputs * (1 + problem.n)
+    X, m, k = problem.X, len(problem.y), problem.outputs
     at_hand = X.in_memory or (X.sparse and not problem.job.hosts.many)
-    lanes = WIDTH * min(len(problem.folds), sizes.MOST_FOLDS)
-    has_room = lanes * problem.outputs**2 * len(problem.y) <= 4 * sizes.CHUNK  # for the curvatures
+    curvatures = WIDTH * min(len(problem.folds), sizes.MOST_FOLDS) * k**2 * m
+    has_room = m <= MOST_ROWS and curvatures <= 4 * sizes.CHUNK
     if not (at_hand and has_room and problem.reg.entrywise) or has_own_hessians(problem):
         return False
-    return not whole or (not X.sparse and len(problem.y) * size**2 < MOST_WORK / 5)
+    return not whole or (not X.sparse and m * (k * (1 + problem.n)) ** 2 < MOST_WORK / 5)
 
 
 class FewFeatures:
