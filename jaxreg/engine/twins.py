@@ -19,7 +19,7 @@ def share_equally(problem: Problem, fold: int, path: Path) -> Path:
     # Twins have one gradient, which rules out most data without a look at it.
     pulls = abs(base.gradient[0, 0, 1:]) / base.gradient_scale[0]
     columns, families = _split(columns, 0 * columns, pulls, margin)
-    if not len(columns) or not path.coefs.any(axis=(0, 1, 2))[columns].any():
+    if not len(columns) or not path.coefs.take(columns, axis=-1).any():
         return path
     first, second = _fingerprints(problem, fold)
     signs = np.where(first < 0, -1, 1)
