@@ -49,7 +49,7 @@ def installed(session: nox.Session, source: str) -> None:
     """Install as a user would, and run the command away from the checkout."""
     with tempfile.TemporaryDirectory() as folder:
         if source == "wheel":
-            session.install("build")
+            session.install("build[uv]")
             session.run("python", "-m", "build", "--installer=uv", "--outdir", folder, silent=True)
             session.install(*map(str, Path(folder).glob("*.whl")))
         else:
