@@ -1,7 +1,7 @@
 """A quick, safe check of the coefficients outside a working set."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,11 +16,11 @@ TILE = 64  # columns. BLAS multiplies a few rows by such tiles without first rep
 
 
 class _Fold(NamedTuple):
-    reg: Regulariser  # at λ = 1
-    gains: np.ndarray  # from the copy's columns to z
-    shifts: np.ndarray  # how far the fold's centre is from the copy's, in the copy's units
     per_hold: np.ndarray  # the pull of a unit gradient; 0 where there is no penalty
-    blur: float  # of a typical pull, from slopes of unit length
+    # With a copy of X:
+    gains: Any = None  # from its columns to z
+    shifts: Any = None  # how far the fold's centre is from its own, in its units
+    blur: float = np.inf  # of a typical pull, from slopes of unit length
 
 
 class Screen:
@@ -44,20 +44,20 @@ class Screen:
         """For each fold, (L, outputs or 1, n) from J₀'s gradients in η: (folds, L, outputs, m)."""
         slopes, parts = slopes / lams[..., None, None], [self._fold(fold) for fold in folds]
         norms = np.linalg.norm(slopes, axis=-1).max(axis=(1, 2))
-        rough = self.copy is not None and (norms * [part.blur for part in parts] < BLUR).all()
-        if rough:
+        if rough := (norms * [part.blur for part in parts] < BLUR).all():
             slopes = divide(slopes, norms[:, None, None, None])
             products = self._times(slopes.astype(np.float32))
-        for i, (reg, gains, shifts, per_hold, _) in enumerate(parts):
-            sums = products[i] if rough else self.problem.design(folds[i]).sums(slopes[i])[..., 1:]
-            sums, unit = abs(reg.feasible(0.0, sums) if self.one_sided else sums), 1.0
+        for i, (fold, part) in enumerate(zip(folds, parts, strict=True)):
+            sums = products[i] if rough else self.problem.design(fold).sums(slopes[i])[..., 1:]
+            np.abs(self._penalty(fold).feasible(0.0, sums) if self.one_sided else sums, out=sums)
+            unit = part.gains * norms[i] if rough else 1.0
             if rough:
-                sums += (self.errors + abs(slopes[i].sum(axis=-1)).max() * shifts).astype("f")
-                unit = gains * norms[i]
-            if reg.entrywise:
-                yield np.multiply(sums, (unit * per_hold).astype(sums.dtype), out=sums)
+                drift = abs(slopes[i].sum(axis=-1)).max()
+                sums += (self.errors + drift * part.shifts).astype(np.float32)
+            if self.problem.reg.entrywise:
+                yield np.multiply(sums, (unit * part.per_hold).astype(sums.dtype), out=sums)
             else:
-                yield reg.pull(sums * unit)
+                yield self._penalty(fold).pull(sums * unit)
 
     def pulls_at(self, fold: int, path: Path, lam: float) -> np.ndarray:
         """Of the path's last fit, if λ fell to this."""
@@ -69,13 +69,19 @@ class Screen:
         if len(self._known) > 4 * self.problem.job.cores + sizes.MOST_FOLDS:
             self._known = {}
         if (known := self._known.get(fold)) is None:
-            scaling = self.problem.cells.scaling(fold)
-            reg = self.problem.penalty(fold, self.problem.strength(fold))
-            per_hold = np.nan_to_num(reg.pull(np.ones((1, self.problem.n)))[0], posinf=0)
-            gains, shifts = self.size * scaling.gain, abs(self.centre - scaling.centre) / self.size
-            blur = float(np.median(self.errors * gains * per_hold))
-            known = self._known[fold] = _Fold(reg, gains, shifts, per_hold, blur)
+            per_hold = self._penalty(fold).pull(np.ones((1, self.problem.n)))[0]
+            known = _Fold(np.nan_to_num(per_hold, posinf=0))
+            if self.copy is not None:
+                scaling = self.problem.cells.scaling(fold)
+                gains, apart = self.size * scaling.gain, abs(self.centre - scaling.centre)
+                blur = float(np.median(self.errors * gains * known.per_hold))
+                known = _Fold(known.per_hold, gains, apart / self.size, blur)
+            self._known[fold] = known
         return known
+
+    def _penalty(self, fold: int) -> Regulariser:
+        """At λ = 1."""
+        return self.problem.penalty(fold, self.problem.strength(fold))
 
     def _times(self, slopes: np.ndarray) -> np.ndarray:
         assert self.copy is not None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,13 @@ from jaxreg.engine.screen import Screen, foreseen, likeliest
 from jaxreg.solvers.certificate import CONVERGED
 
 BLOCK = 10  # values of λ that share a working set
+
+
+class _Solved(NamedTuple):
+    path: Path
+    good: int  # fits before the first that needs another column
+    pulls: np.ndarray  # each other column's largest
+    ahead: np.ndarray  # every column's, foreseen for the next block
 
 
 class WorkingSetPath:
@@ -45,16 +53,14 @@ class WorkingSetPath:
                 if (found := self._solve(fold, block, beyond, columns, warm)) is None:
                     rest = FreeFold(problem, fold).fit(lams[done:], warm)
                     return join([*blocks, rest], axis=0)
-                path, pulls, ahead = found
-                pulls[:, columns] = 0
-                good = int(np.append(pulls.max(axis=1) > 1, True).argmax())
+                path, good, pulls, ahead = found
                 if good == len(block):
                     break
                 # The fits before the first miss stand. The set only grows, so this ends.
                 if good:
                     blocks.append(path.at(slice(good)))
                     warm = Warm(block[:good][-2:], path.at(slice(max(good - 2, 0), good)))
-                block, done, pulls = block[good:], done + good, pulls.max(axis=0)
+                block, done = block[good:], done + good
                 problem.job.expect(len(block))
                 count = min(2 * int((pulls > 1).sum()) + 5, len(columns) + 20)
                 columns = np.union1d(columns, likeliest(pulls, count))
@@ -70,11 +76,8 @@ class WorkingSetPath:
 
     def _solve(
         self, fold: int, lams: np.ndarray, beyond: float, columns: np.ndarray, warm: Warm
-    ) -> tuple[Path, np.ndarray, np.ndarray] | None:
-        """The path on these columns, and every column's pull at each λ and, foreseen, `beyond`.
-
-        None if their Hessian is too large, or too nearly singular, to be of use.
-        """
+    ) -> _Solved | None:
+        """None if these columns' Hessian is too large, or too nearly singular, to be of use."""
         problem = self.problem
         most = sizes.SPARSE_ORDER if problem.X.sparse else sizes.EXACT_ORDER
         if len(columns) > min(4 * problem.m + 300, most):
@@ -93,12 +96,12 @@ class WorkingSetPath:
         slopes = rowwise.weighted_slopes(problem, fold, eta)[:, 0]
         slopes = np.concatenate([slopes, [foreseen(lams, slopes, beyond)]])
         [pulls] = self.screen.pulls([fold], slopes[None], np.append(lams, beyond)[None])
+        ahead, pulls = pulls[-1].max(axis=0), pulls[:-1]
+        pulls[..., columns] = 0
+        good = int(np.append(pulls.max(axis=(1, 2)) > 1, True).argmax())
         coefs = np.zeros((*path.intercepts.shape, problem.n))
         coefs[..., columns] = path.coefs
         # With nothing missed, the other columns add nothing to the certificate but its unit.
         unit = baseline(part, 0).gradient_scale / baseline(problem, fold).gradient_scale
-        path, pulls = (
-            Path(coefs, path.intercepts, path.optimality * unit, path.status),
-            pulls.max(1),
-        )
-        return path, pulls[:-1], pulls[-1]
+        path = Path(coefs, path.intercepts, path.optimality * unit, path.status)
+        return _Solved(path, good, pulls.max(axis=(0, 1)), ahead)

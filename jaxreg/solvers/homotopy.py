@@ -12,6 +12,7 @@ from jaxreg.solvers.linear import cholesky, invert_lower
 
 DEPENDENT = 1e-11  # a feature with less than this share of its variance to itself stays out
 TIED = 1e-10  # so slow an approach is rounding: a copy of a feature stays level with it for ever
+ROOM = 256  # for features to enter, before the factor must grow
 
 
 def follow(
@@ -81,7 +82,7 @@ class _Factor:
 
     def __init__(self, gram: np.ndarray, support: np.ndarray) -> None:
         self.gram, self.n, self.rank = gram, len(gram), len(support)
-        self.rows = np.zeros((self.n, 2 * self.n))
+        self.rows = np.zeros((min(self.rank + ROOM, self.n), 2 * self.n))
         if self.rank:
             products = gram.take(support, axis=0)
             half = invert_lower(cholesky(products.take(support, axis=1), overwrite=True))
@@ -103,6 +104,8 @@ class _Factor:
         row = -shared @ rows
         row[j] += 1
         row[n:] += self.gram[j]
+        if self.rank == len(self.rows):
+            self.rows = np.pad(rows, ((0, min(self.rank, n - self.rank)), (0, 0)))
         self.rank += 1
         return np.divide(row, own**0.5, out=self.rows[self.rank - 1])
 
