@@ -82,7 +82,7 @@ class FewFeatures:
         top = walk.path()
         if done == len(lams):
             return top
-        warm = Warm(lams[:done][-2:], top.at(slice(-2, None)))
+        warm = Warm.after(lams[:done], top)
         return join([top, self.rest(walk.fold, lams[done:], warm)], axis=0)
 
 
@@ -99,7 +99,7 @@ class _Walk:
         self.last_end: tuple[float, np.ndarray] | None = None  # a block's last λ, and its slopes
         self.kept: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []  # places, θ, optimality
         self._next_block()
-        self._choose(self.always, screen.pulls_at(fold, base.as_path(), self.block[-1]))
+        self._choose(self.always, screen.pulls_at(fold, None, self.block[-1]))
 
     def goes_on(self, most_work: float) -> bool:
         m, outputs = len(self.problem.y), len(self.chosen)

@@ -137,11 +137,8 @@ class FreeFold:
             return point.theta, point.gradient
         # On a support the gradient is λ times a sign, whereas under L2 it levels off as λ grows.
         ratios = 1 if self.reg.smooth else lane.strength / np.exp(logs)
-        theta, gradient = (
-            np.tensordot(weights, thetas, 1),
-            np.tensordot(weights * ratios, gradients, 1),
-        )
-        gradient *= self.spread > 0
+        theta = np.tensordot(weights, thetas, 1)
+        gradient = np.tensordot(weights * ratios, gradients, 1) * (self.spread > 0)
         theta = conjugate.proximal_point(lane.bind(self.reg), theta, gradient, self.diagonal)
         return theta, gradient
 

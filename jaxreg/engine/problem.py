@@ -120,6 +120,10 @@ class Warm(NamedTuple):
     lams: np.ndarray
     path: Path
 
+    @classmethod
+    def after(cls, lams: np.ndarray, path: Path) -> "Warm":
+        return cls(lams[-2:], path.at(slice(-2, None)))
+
 
 def join(paths: list[Path], *, axis: int) -> Path:
     """Several paths as one: along λ (axis 0) or the targets (axis 1)."""

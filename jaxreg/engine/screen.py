@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxreg.engine import rowwise, sizes
-from jaxreg.engine.problem import Path, Problem
+from jaxreg.engine.baseline import baseline
+from jaxreg.engine.problem import Problem, Warm
 from jaxreg.objective.arrays import divide
 from jaxreg.objective.regularisers import Regulariser
 
@@ -44,26 +45,34 @@ class Screen:
         """For each fold, (L, outputs or 1, n) from J₀'s gradients in η: (folds, L, outputs, m)."""
         slopes, parts = slopes / lams[..., None, None], [self._fold(fold) for fold in folds]
         norms = np.linalg.norm(slopes, axis=-1).max(axis=(1, 2))
-        if rough := (norms * [part.blur for part in parts] < BLUR).all():
-            slopes = divide(slopes, norms[:, None, None, None])
-            products = self._times(slopes.astype(np.float32))
-        for i, (fold, part) in enumerate(zip(folds, parts, strict=True)):
-            sums = products[i] if rough else self.problem.design(fold).sums(slopes[i])[..., 1:]
-            np.abs(self._penalty(fold).feasible(0.0, sums) if self.one_sided else sums, out=sums)
-            unit = part.gains * norms[i] if rough else 1.0
-            if rough:
-                drift = abs(slopes[i].sum(axis=-1)).max()
-                sums += (self.errors + drift * part.shifts).astype(np.float32)
-            if self.problem.reg.entrywise:
-                yield np.multiply(sums, (unit * part.per_hold).astype(sums.dtype), out=sums)
-            else:
-                yield self._penalty(fold).pull(sums * unit)
+        if not (norms * [part.blur for part in parts] < BLUR).all():
+            for fold, own in zip(folds, slopes, strict=True):
+                yield self._from_sums(fold, self.problem.design(fold).sums(own)[..., 1:])
+            return
+        slopes = divide(slopes, norms[:, None, None, None])
+        for i, sums in enumerate(self._times(slopes.astype(np.float32))):
+            margin = self.errors + abs(slopes[i].sum(axis=-1)).max() * parts[i].shifts
+            yield self._from_sums(folds[i], sums, margin, parts[i].gains * norms[i])
 
-    def pulls_at(self, fold: int, path: Path, lam: float) -> np.ndarray:
-        """Of the path's last fit, if λ fell to this."""
-        eta = rowwise.predictors(self.problem, np.arange(len(self.problem.y)), path.at([-1]))
-        slopes = rowwise.weighted_slopes(self.problem, fold, eta)
+    def pulls_at(self, fold: int, warm: Warm | None, lam: float) -> np.ndarray:
+        """Of the last fit, or else of the bias-only model, if λ fell to this."""
+        problem = self.problem
+        if warm is None:
+            return self._from_sums(fold, baseline(problem, fold).gradient[0, :, 1:] / lam)
+        eta = rowwise.predictors(problem, np.arange(len(problem.y)), warm.path.at([-1]))
+        slopes = rowwise.weighted_slopes(problem, fold, eta)
         return next(self.pulls([fold], slopes, np.array([[lam]])))[0]
+
+    def _from_sums(
+        self, fold: int, sums: np.ndarray, margin: np.ndarray | None = None, unit: Any = 1.0
+    ) -> np.ndarray:
+        """Where the gradient over λ is `unit` times these sums, which are used up."""
+        np.abs(self._penalty(fold).feasible(0.0, sums) if self.one_sided else sums, out=sums)
+        if margin is not None:
+            sums += margin.astype(sums.dtype)
+        if not self.problem.reg.entrywise:
+            return self._penalty(fold).pull(sums * unit)
+        return np.multiply(sums, (unit * self._fold(fold).per_hold).astype(sums.dtype), out=sums)
 
     def _fold(self, fold: int) -> _Fold:
         if len(self._known) > 4 * self.problem.job.cores + sizes.MOST_FOLDS:

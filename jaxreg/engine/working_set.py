@@ -37,9 +37,9 @@ class WorkingSetPath:
 
     def fit_fold(self, fold: int, lams: np.ndarray, warm: Warm | None = None) -> Path:
         problem, blocks = self.problem, list[Path]()
+        ahead = self.screen.pulls_at(fold, warm, lams[0]).max(axis=0)
         warm = warm or Warm(lams[:1], baseline(problem, fold).as_path())
         always = (problem.reg.clip(0.0) != 0) | (problem.reg.factors == 0)
-        ahead = self.screen.pulls_at(fold, warm.path, lams[0]).max(axis=0)
         # Spare columns cost Newton's method more than they cost one Gram matrix.
         done, spare = 0, 100 if problem.loss.quadratic else 30 // problem.outputs
         while done < len(lams):
@@ -59,13 +59,13 @@ class WorkingSetPath:
                 # The fits before the first miss stand. The set only grows, so this ends.
                 if good:
                     blocks.append(path.at(slice(good)))
-                    warm = Warm(block[:good][-2:], path.at(slice(max(good - 2, 0), good)))
+                    warm = Warm.after(block[:good], blocks[-1])
                 block, done = block[good:], done + good
                 problem.job.expect(len(block))
                 count = min(2 * int((pulls > 1).sum()) + 5, len(columns) + 20)
                 columns = np.union1d(columns, likeliest(pulls, count))
             blocks.append(path)
-            warm, done = Warm(block[-2:], path.at(slice(-2, None))), done + len(block)
+            warm, done = Warm.after(block, path), done + len(block)
         return join(blocks, axis=0)
 
     def _length(self, count: int) -> int:

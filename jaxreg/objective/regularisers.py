@@ -162,11 +162,8 @@ class Regulariser:
 
     def feasible(self, theta: Array, slope: Array) -> Array:
         """Drop the slopes that push against a bound. With none, `slope` itself may come back."""
-        xp, low, high = (
-            namespace(theta, slope, self.lower),
-            theta <= self.lower,
-            theta >= self.upper,
-        )
+        xp = namespace(theta, slope, self.lower)
+        low, high = theta <= self.lower, theta >= self.upper
         if xp is np and not (low | high).any():
             return slope
         return xp.where((low & (slope > 0)) | (high & (slope < 0)), 0, slope)
