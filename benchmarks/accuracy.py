@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy.sparse import issparse
+from scipy.special import xlogy
 
 from benchmarks.losses import LOSSES
 from benchmarks.problem import Fits, Problem
@@ -23,7 +24,8 @@ def violation(problem: Problem, fits: Fits) -> float:
     scale = np.where(sd > 0, sd, np.inf)[:, None]
     at_bias = centred.T @ loss.slope(loss.bias(Y), Y)[:, 0] / m
 
-    if problem.loss == "squared" and m > n:  # rows × λ × targets would not fit in memory
+    if problem.loss == "squared" and m > n and not issparse(X):
+        # Rows × λ × targets would not fit in memory.
         gradient = (centred.T @ centred / m) @ fits.coefs + at_bias
         bias_gradient = mean @ fits.coefs + fits.intercepts - Y.mean(axis=0)
     else:
@@ -32,10 +34,11 @@ def violation(problem: Problem, fits: Fits) -> float:
         gradient = (centred.T @ slopes.reshape(m, -1) / m).reshape(n, *bias_gradient.shape)
         gradient = gradient.swapaxes(0, 1) - left[:, None] * bias_gradient[:, None]
 
-    if problem.penalty == "l2":
-        breach = gradient + fits.lams / m * fits.coefs
-    else:
-        breach = _least_subgradient(gradient, fits.coefs, fits.lams / (2 * m), problem.group_size)
+    ratio = problem.l1_ratio
+    strength = fits.lams / (m * (1 + ratio))
+    breach = gradient + strength * (1 - ratio) * fits.coefs
+    if ratio:
+        breach = _least_subgradient(breach, fits.coefs, strength * ratio, problem.group_size)
     worst = np.maximum(np.abs(breach / scale).max(axis=1), np.abs(bias_gradient))
     # Classes share one problem, and each target is a problem of its own.
     reference = np.abs(at_bias / scale).max(axis=None if problem.loss == "softmax" else 0)
@@ -56,3 +59,12 @@ def _least_subgradient(gradient, coefs, strength, size):
 def mean_loss(loss: str, fits: Fits, X: np.ndarray, Y: np.ndarray) -> np.ndarray:
     """Each fit's mean loss on these rows."""
     return LOSSES[loss].value(fits.eta(X), Y).sum(axis=-1).mean(axis=0)
+
+
+def deviance_share(problem: Problem, fit: Fits) -> float:
+    """One fit's deviance on the test rows, over the bias-only model's: 0 is a perfect fit."""
+    (X, y), loss = problem.test, LOSSES[problem.loss]
+    Y = problem.outputs(y)
+    perfect = np.mean(y - xlogy(y, y)) if problem.loss == "poisson" else 0
+    bias_only = loss.value(loss.bias(problem.Y), Y).sum(axis=-1).mean()
+    return (mean_loss(problem.loss, fit, X, Y).item() - perfect) / (bias_only - perfect)

@@ -12,12 +12,17 @@ FOLDS = 5
 N_LAMS = 100
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
 @dataclass
 class Problem:
     X: np.ndarray
     y: np.ndarray
     loss: str = "squared"
-    penalty: str = "l2"
+    penalty: str = "l2"  # or "l1", or "net" for an elastic net
+    net_ratio: float = 0.5  # the elastic net's share of L1
     group_size: int = 1  # columns to a group; with "l1", more than one makes a group lasso
     leave_one_out: bool = False
     test: tuple[np.ndarray, np.ndarray] | None = None  # fresh X and y
@@ -31,13 +36,24 @@ class Problem:
             for fold in range(FOLDS)
         ]
         self.groups = np.arange(self.X.shape[1]) // self.group_size
-        # On a small problem, handing out the folds costs more than it saves.
-        self.workers = 1 if self.X.size < 100_000 else len(os.sched_getaffinity(0))
+
+    @property
+    def workers(self) -> int:
+        """On a small problem, handing out the folds costs more than it saves."""
+        classes = self.Y.shape[-1] if self.loss == "softmax" else 1
+        return 1 if self.X.size * classes < 100_000 else cores()
+
+    @property
+    def l1_ratio(self) -> float:
+        return {"l2": 0.0, "l1": 1.0, "net": self.net_ratio}[self.penalty]
 
     @cached_property
     def Y(self) -> np.ndarray:
         """y as the losses take it: (rows, 1, outputs)."""
-        Y = np.eye(self.y.max() + 1)[self.y] if self.loss == "softmax" else self.y
+        return self.outputs(self.y)
+
+    def outputs(self, y: np.ndarray) -> np.ndarray:
+        Y = np.eye(self.y.max() + 1)[y] if self.loss == "softmax" else y
         return Y.reshape(len(Y), 1, -1)
 
     @property
@@ -50,7 +66,7 @@ class Problem:
         return alphas * self._lam_per_alpha(len(self.y))
 
     def _lam_per_alpha(self, rows: float) -> float:
-        return 2 * rows if self.penalty == "l1" else rows
+        return (1 + self.l1_ratio) * rows
 
     def _deal_folds(self) -> np.ndarray:
         order = np.random.default_rng(0).permutation(len(self.y))
@@ -65,7 +81,7 @@ class Problem:
         loss = LOSSES[self.loss]
         gradient = self.X.T @ loss.slope(loss.bias(self.Y), self.Y)[:, 0]
         by_group = gradient.reshape(n // self.group_size, self.group_size, -1)
-        largest = 2 * np.sqrt((by_group**2).mean(axis=1)).max()
+        largest = (1 + 1 / self.l1_ratio) * np.sqrt((by_group**2).mean(axis=1)).max()
         return largest * np.geomspace(1, 1e-2 if n >= m else 1e-3, N_LAMS)
 
 
@@ -78,6 +94,8 @@ class Fits:
     coefs: np.ndarray  # (L, n, outputs)
     rows: np.ndarray | None = None  # the rows fitted, if not all
     share: float = 1.0  # of the grid, where the contestant's time is extrapolated
+    seconds: float | None = None  # by its own clock, where it runs in another process
+    shortest: int | None = None  # the fewest λ on any fold's path, where it may end one early
 
     def __post_init__(self):
         self.coefs = np.atleast_3d(self.coefs)

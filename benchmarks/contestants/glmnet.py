@@ -1,10 +1,12 @@
-"""glmnet, in an R process that already holds the data when the clock starts."""
+"""glmnet, in an R process that already holds the data when its clock starts."""
 
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import psutil
 from scipy.sparse import issparse
 
 from benchmarks.problem import Fits
@@ -15,36 +17,70 @@ FAMILIES = {
     "softmax": "multinomial",
     "poisson": "poisson",
 }
+DEFAULT_THRESHOLD = 1e-7
 
 
-def default(problem, threshold=1e-7):
-    folder = Path(tempfile.mkdtemp())
-    inputs = {"y": problem.y, "folds": problem.folds, "lambda": problem.alphas}
-    if issparse(problem.X):
-        X = problem.X.tocsc()
-        inputs |= {"X": X.data, "rows": X.indices, "starts": X.indptr}
-    else:
-        inputs["X"] = problem.X.T
-    for name, array in inputs.items():
-        array.astype(float).tofile(folder / name)
-    settings = [FAMILIES[problem.loss], int(problem.penalty == "l1"), threshold, problem.workers]
-    command = ["Rscript", Path(__file__).with_suffix(".R"), *map(str, settings)]
-    r = subprocess.Popen(command, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+class Session:
+    """An R process that holds one problem, and can share a job among `cores`."""
 
-    def wait():
-        if r.stdout.readline() != b"ready\n":
-            raise RuntimeError("R stopped")
+    def __init__(self, problem, cores):
+        self.problem = problem
+        self.folder = tempfile.TemporaryDirectory()
+        inputs = {"y": problem.y, "folds": problem.folds, "lambda": problem.alphas}
+        if issparse(problem.X):
+            X = problem.X.tocsc()
+            inputs |= {"X": X.data, "rows": X.indices, "starts": X.indptr}
+        else:
+            inputs["X"] = problem.X.T
+        for name, array in inputs.items():
+            array.astype(float).tofile(Path(self.folder.name, name))
+        settings = map(str, [FAMILIES[problem.loss], problem.l1_ratio, cores])
+        self.r = psutil.Popen(
+            ["Rscript", Path(__file__).with_suffix(".R"), *settings],
+            cwd=self.folder.name,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        self._reply("ready")
 
-    def call():
-        r.stdin.write(b"fit\n")
-        r.stdin.flush()
-        wait()
+    def paths(self, workers, threshold=DEFAULT_THRESHOLD) -> Fits:
+        """The job: the problem's grid, on each fold and on all rows."""
+        return self._run("paths", workers, threshold)
+
+    def defaults(self, workers) -> Fits:
+        """`cv.glmnet`, told only the model and the folds: its fit at `lambda.min`, λ left out."""
+        fit = self._run("defaults", workers)
+        return Fits(np.nan, fit.intercepts, fit.coefs, seconds=fit.seconds)
+
+    def close(self):
+        """End R and its workers, even in the middle of a job."""
+        if self.r.poll() is None:
+            for process in [*self.r.children(recursive=True), self.r]:
+                process.kill()
+        self.r.communicate()
+        self.folder.cleanup()
+
+    def _run(self, *request):
+        print(*request, file=self.r.stdin, flush=True)
+        seconds, shortest = self._reply("done").split()
+        problem = self.problem
         shape = problem.Y.shape[-1], -1, 1 + problem.X.shape[1]
-        thetas = np.fromfile(folder / "thetas").reshape(shape).transpose(1, 2, 0)
-        return Fits(problem.lams_of(problem.alphas[: len(thetas)]), thetas[:, 0], thetas[:, 1:])
+        thetas = np.fromfile(Path(self.folder.name, "thetas")).reshape(shape).transpose(1, 2, 0)
+        lams = problem.lams_of(problem.alphas[: len(thetas)])
+        return Fits(
+            lams, thetas[:, 0], thetas[:, 1:], seconds=float(seconds), shortest=int(shortest)
+        )
 
-    wait()
-    return call
+    def _reply(self, expected):
+        word, _, rest = self.r.stdout.readline().strip().partition(" ")
+        if word != expected:
+            raise RuntimeError(rest or "R stopped")
+        return rest
+
+
+def default(problem, threshold=DEFAULT_THRESHOLD):
+    return partial(Session(problem, problem.workers).paths, problem.workers, threshold)
 
 
 def accurate(problem):

@@ -14,16 +14,22 @@ def options(problem) -> dict:
         "tweedie": lambda: jaxreg.Tweedie(TWEEDIE_POWER),
         "huber": lambda: jaxreg.Huber(HUBER_DELTA),
     }
-    grouped = problem.penalty == "l1" and problem.group_size > 1
     return {
         "loss": losses[problem.loss]() if problem.loss in losses else problem.loss,
-        "penalty": jaxreg.GroupLasso(problem.groups) if grouped else problem.penalty,
+        "penalty": _penalty(problem),
         "lams": problem.lams,
         "cv": "loo" if problem.leave_one_out else problem.folds,
         "standardize": False,
         "progress": False,
         "device": problem.device,
     }
+
+
+def _penalty(problem):
+    if problem.penalty == "net":
+        return jaxreg.ElasticNet(problem.l1_ratio)
+    grouped = problem.penalty == "l1" and problem.group_size > 1
+    return jaxreg.GroupLasso(problem.groups) if grouped else problem.penalty
 
 
 def default(problem):
