@@ -71,6 +71,13 @@ def benchmark(session: nox.Session) -> None:
 
 
 @nox.session
+def survey(session: nox.Session) -> None:
+    """Time jaxreg beside glmnet on real problems drawn at random. After --, give a seed."""
+    install(session, "benchmark")
+    session.run("python", "-m", "benchmarks.survey", *session.posargs)
+
+
+@nox.session
 def gpu(session: nox.Session) -> None:
     """On a machine with a CUDA GPU: run the tests there, then time the GPU workloads."""
     install(session, "test")

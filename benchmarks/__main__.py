@@ -1,6 +1,7 @@
 """Time jaxreg beside its peers, and write the figures into docs/performance.md."""
 
 import argparse
+import os
 import sys
 from fnmatch import filter as matching
 
@@ -10,9 +11,8 @@ from benchmarks.workloads import WORKLOADS
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        "python -m benchmarks", description=__doc__, epilog=f"workloads: {', '.join(WORKLOADS)}"
-    )
+    epilog = f"adelie runs in the interpreter $ADELIE_PYTHON. Workloads: {', '.join(WORKLOADS)}"
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__, epilog=epilog)
     parser.add_argument("workloads", nargs="*", default=["*"], help="names, or patterns: 'small-*'")
     parser.add_argument("--only", metavar="CONTESTANT", help="a name or pattern: '*jaxreg*'")
     parser.add_argument("--all", action="store_true", help="include the peers that are far behind")
@@ -21,6 +21,8 @@ def main() -> None:
     parser.add_argument("--oldest", metavar="PYTHON", help="with the oldest JAX, for jaxreg.oldest")
     arguments = parser.parse_args()
 
+    # These need an interpreter of their own, and are left out without one.
+    interpreters = {"jaxreg.oldest": arguments.oldest, "adelie": os.environ.get("ADELIE_PYTHON")}
     gpu = machine.gpu()
     runs = {}
     for pattern in arguments.workloads:
@@ -29,7 +31,7 @@ def main() -> None:
             parser.error(f"no workload that can run here matches {pattern!r}")
         for name in names:
             everyone = WORKLOADS[name].contestants(slow=arguments.all)
-            everyone = [who for who in everyone if arguments.oldest or who != "jaxreg.oldest"]
+            everyone = [who for who in everyone if interpreters.get(who, sys.executable)]
             if chosen := matching(everyone, arguments.only or "*"):
                 runs[name] = chosen
     if not runs:
@@ -37,7 +39,7 @@ def main() -> None:
 
     for name, contestants in runs.items():
         for contestant in contestants:
-            python = arguments.oldest if contestant == "jaxreg.oldest" else sys.executable
+            python = interpreters.get(contestant, sys.executable)
             cells = report.cells(measure(name, contestant, arguments.limit, python))
             print(f"{name:20}{contestant:24}", *(f"{cell:>10}" for cell in cells), flush=True)
     print(f"\n{report.tables(runs)}")

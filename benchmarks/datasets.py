@@ -17,10 +17,26 @@ def synthetic(m, n, loss="squared", penalty="l2", *, targets=(), group_size=1, *
     rng = np.random.default_rng(0)
     X = _features(rng, m, n)
     truth = rng.normal(size=(n, *targets))
-    if penalty == "l1":
+    if penalty != "l2":
         in_use = rng.permutation(n // group_size) < min(50, n // 2) // group_size
         truth[~in_use.repeat(group_size)] = 0
     return Problem(X, _response(rng, X @ truth, loss), loss, penalty, group_size=group_size, **rest)
+
+
+def many_classes(m, n, classes, penalty) -> Problem:
+    """Correlated features, of which each class's logit uses a quarter."""
+    rng = np.random.default_rng(0)
+    X = _features(rng, m, n)
+    truth = rng.normal(size=(n, classes)) * (rng.random((n, classes)) < 0.25)
+    return Problem(X, _response(rng, X @ truth, "softmax"), "softmax", penalty)
+
+
+def embeddings(m, n, classes) -> Problem:
+    """Rows scattered about their class's centre, far more widely than the centres are."""
+    rng = np.random.default_rng(0)
+    y = rng.integers(classes, size=m)
+    X = 0.3 * rng.standard_normal((classes, n))[y] + _features(rng, m, n)
+    return Problem(_standardise(X), y, "softmax", "l2")
 
 
 def banded(m, n, group_size) -> Problem:
@@ -72,6 +88,8 @@ def _response(rng, signal, loss):
             return signal + 0.7 * rng.standard_t(3, signal.shape)
         case "logistic":
             return rng.binomial(1, expit(2.5 * signal)).astype(float)
+        case "softmax":
+            return np.argmax(2.5 * signal + rng.gumbel(size=signal.shape), axis=1)
         case "poisson":
             return rng.poisson(np.exp(signal)).astype(float)
         case "gamma":

@@ -38,15 +38,24 @@ def measure(workload: str, contestant: str, limit: int, python: str = sys.execut
         for name in (*SLOWING_NUMPY, "JAX_COMPILATION_CACHE_DIR"):  # a cache hides the compilation
             environment.pop(name, None)
         command = [python, "-m", __name__, workload, contestant, str(limit)]
-        process = subprocess.Popen(command, env=environment, start_new_session=True)
-        try:
-            status = process.wait()
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)  # its workers, too
+        kernels = WORKLOADS[workload].kernels
+        if kernels != "as found":
+            environment["NUMBA_CACHE_DIR"] = scratch
+        if kernels == "cached":
+            _run(command, environment)
+        status = _run(command, environment)
     if status:
         file.write_text(json.dumps({"over": limit} if status == -signal.SIGALRM else {}))
     return json.loads(file.read_text())
+
+
+def _run(command, environment) -> int:
+    process = subprocess.Popen(command, env=environment, start_new_session=True)
+    try:
+        return process.wait()
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)  # its workers, too
 
 
 def _figures(workload: str, contestant: str, limit: int) -> dict:

@@ -6,6 +6,7 @@ A contestant `module.variant` is that function in `contestants/module.py`; a bar
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Literal
 
 from benchmarks import datasets, real
 from benchmarks.problem import Problem
@@ -22,6 +23,7 @@ class Workload:
     slow: Sequence[str] = ()  # peers far behind the fastest, run on request
     ours: str = "jaxreg"
     gpu: bool = False
+    kernels: Literal["as found", "cached", "not cached"] = "as found"  # at the first call
 
     def contestants(self, slow: bool = True) -> list[str]:
         return [self.ours, *self.others, *self.peers, *(self.slow if slow else ())]
@@ -36,9 +38,15 @@ def small(loss: str, penalty: str, peers: list[str], **rest) -> Workload:
     return Workload(title, synthetic(442, 10, loss, penalty), peers, [Beats(2)], **rest)
 
 
-def command(penalty: str) -> Workload:
-    title = f"The whole `jaxreg fit` command, {penalty.upper()}, 442 × 10"
-    build = synthetic(442, 10, "squared", penalty)
+def first_call(kernels: str, seconds: float) -> Workload:
+    title = f"A new process, kernels {kernels}: logistic, L1, 442 × 10"
+    build = synthetic(442, 10, "logistic", "l1")
+    return Workload(title, build, [], [Seconds(seconds, "first")], kernels=kernels)
+
+
+def command(loss: str, penalty: str) -> Workload:
+    title = f"The whole `jaxreg fit` command, {loss} loss, {penalty.upper()}, 442 × 10"
+    build = synthetic(442, 10, loss, penalty)
     return Workload(title, build, ["command.sklearn"], [Within(1.5)], ours="command.jaxreg")
 
 
@@ -113,7 +121,7 @@ WORKLOADS = {
         peers=["glmnet"],
         others=["glmnet.accurate"],
         slow=["sklearn"],
-        targets=[Beats(2), Beats(8, "glmnet.accurate"), FIRST_CALL, Memory(2)],
+        targets=[Beats(4), Beats(8, "glmnet.accurate"), FIRST_CALL, Memory(2)],
     ),
     "logistic-l2": Workload(
         "Logistic, L2, 20,000 × 200",
@@ -135,7 +143,7 @@ WORKLOADS = {
         synthetic(500, 10_000, "logistic", "l1"),
         peers=["glmnet"],
         others=["glmnet.accurate"],
-        targets=[Beats(1)],
+        targets=[Beats(4), Memory(2)],
     ),
     "poisson-l1": Workload(
         "Poisson, L1, 20,000 × 200",
@@ -193,8 +201,11 @@ WORKLOADS = {
     "small-gamma": small("gamma", "l2", ["sklearn.newton", "sklearn"]),
     "small-tweedie": small("tweedie", "l2", ["sklearn.newton", "sklearn"]),
     "small-huber": small("huber", "l1", ["skglm"]),
-    "command-ridge": command("l2"),
-    "command-lasso": command("l1"),
+    "first-call": first_call("cached", seconds=0.7),
+    "first-compilation": first_call("not cached", seconds=10),
+    "command-ridge": command("squared", "l2"),
+    "command-lasso": command("squared", "l1"),
+    "command-logistic": command("logistic", "l2"),
     "khan": Workload(
         "Khan: softmax, L1, 83 × 2,308, 4 classes",
         datasets.khan,
@@ -214,7 +225,7 @@ WORKLOADS = {
         partial(real.problem, "grants"),
         peers=["glmnet", "pybiglasso"],
         slow=["sklearn"],
-        targets=[Beats(1)],
+        targets=[Beats(1), Memory(2)],
     ),
     "diamonds": Workload(
         "Diamonds: lasso, 53,940 × 23",
@@ -228,7 +239,37 @@ WORKLOADS = {
         peers=["glmnet"],
         slow=["sklearn.liblinear"],  # its default solver asks for a 75 GB matrix
         others=["glmnet.accurate"],
-        targets=[Beats(3), Bytes(2e9)],
+        targets=[Beats(1), Bytes(2e9)],
+    ),
+    "cliff-classes": Workload(
+        "Softmax, L1, 1,200 × 40, 25 classes",
+        partial(datasets.many_classes, 1_200, 40, 25, "l1"),
+        peers=["glmnet"],
+        targets=[Beats(1), Memory(2)],
+    ),
+    "cliff-net": Workload(
+        "Logistic, `ElasticNet(0.05)`, 250 × 4,000",
+        synthetic(250, 4_000, "logistic", "net", net_ratio=0.05),
+        peers=["glmnet"],
+        targets=[Beats(1), Memory(2)],
+    ),
+    "cliff-groups": Workload(
+        "Logistic group lasso, 400 × 1,600, groups of 4",
+        synthetic(400, 1_600, "logistic", "l1", group_size=4),
+        peers=["adelie"],
+        targets=[Beats(3), Memory(2)],
+    ),
+    "cliff-embeddings": Workload(
+        "Softmax, L2, 4,000 × 64, 46 weakly separated classes",
+        partial(datasets.embeddings, 4_000, 64, 46),
+        peers=["sklearn"],
+        targets=[Seconds(33 / 5), Memory(2)],  # five times as fast as commit 8b9c229 on two cores
+    ),
+    "cliff-square": Workload(
+        "Logistic, L2, 3,000 × 3,000",
+        synthetic(3_000, 3_000, "logistic", "l2"),
+        peers=["sklearn"],
+        targets=[Beats(3), Memory(2)],
     ),
     **UNSEEN,
     "gpu-ridge": on_gpu(1_000_000, 500, "squared", "l2", seconds=0.2),

@@ -88,14 +88,16 @@ class Case:
         }
 
 
-def draw(rng, Z, loss, penalty, chance):
+def draw(rng, Z, loss, penalty, chance, informative=5, classes=3, group_size=2):
     """A y for the features Z, of about unit scale, and each option with that `chance`."""
     m, n = Z.shape
-    eta = Z[:, :5] @ rng.normal(size=min(n, 5))
+    eta = Z[:, :informative] @ rng.normal(size=min(n, informative))
     eta = np.clip((eta - eta.mean()) / (eta.std() or 1), -4, 4)
     y = {
         "logistic": lambda: 1.0 * (rng.random(m) < expit(2 * eta)),
-        "softmax": lambda: (np.outer(eta, [-1, 0, 1]) + rng.gumbel(size=(m, 3))).argmax(axis=1),
+        "softmax": lambda: (_logits(rng, Z, eta, classes) + rng.gumbel(size=(m, classes))).argmax(
+            1
+        ),
         "poisson": lambda: 1.0 * rng.poisson(np.exp(eta / 2 + 0.5)),
         "gamma": lambda: rng.gamma(3, np.exp(eta / 2) / 3),
         "tweedie": lambda: rng.gamma(rng.poisson(np.exp(eta / 2)), 1),
@@ -109,9 +111,19 @@ def draw(rng, Z, loss, penalty, chance):
         "weights": rng.uniform(0.2, 3, m),
         "offset": rng.normal(size=m) / 2,
         "bounds": (0, np.inf),
-        "penalty_factors": rng.uniform(0.3, 3, n).repeat(2)[:n],
+        "penalty_factors": rng.uniform(0.3, 3, n).repeat(group_size)[:n],
     }
     options = {name: value for name, value in options.items() if rng.random() < chance}
     if loss == "softmax":
         options.pop("offset", None)
-    return Case(Z, y, loss, penalty, options, np.arange(n) // 2 if penalty == "group" else None)
+    groups = np.arange(n) // group_size if penalty == "group" else None
+    return Case(Z, y, loss, penalty, options, groups)
+
+
+def _logits(rng, Z, eta, classes):
+    """Three classes lie along η, and each further one along a feature."""
+    if classes == 3:
+        return np.outer(eta, [-1, 0, 1])
+    own = Z[:, rng.integers(Z.shape[1], size=classes - 3)]
+    own = np.clip((own - own.mean(axis=0)) / (own.std() or 1), -3, 3)
+    return np.column_stack([-eta, 0 * eta, eta, own])

@@ -11,23 +11,28 @@ SCRIPT = """
 import sys
 import numpy as np
 import pandas as pd
-from sklearn.linear_model import LassoCV, RidgeCV
+from sklearn.linear_model import LassoCV, LogisticRegressionCV, RidgeCV
 from sklearn.preprocessing import scale
 
 X = pd.read_csv(sys.argv[1])
 y = X.pop("y")
-model = LassoCV(cv=5) if sys.argv[2] == "l1" else RidgeCV(np.geomspace(1e4, 1e-3, 100), cv=5)
+grid = np.geomspace(1e4, 1e-3, 100)
+if sys.argv[2] == "logistic":
+    model = LogisticRegressionCV(alphas=grid, l1_ratios=[0.0], scoring="neg_log_loss")
+else:
+    model = LassoCV(cv=5) if sys.argv[3] == "l1" else RidgeCV(grid, cv=5)
 model.fit(scale(X), y)
 print(model.alpha_, model.coef_)
 """
 
 
 def jaxreg(problem):
-    return _run("-m", "jaxreg", "fit", _csv(problem), "--target", "y", "--penalty", problem.penalty)
+    model = "--loss", problem.loss, "--penalty", problem.penalty
+    return _run("-m", "jaxreg", "fit", _csv(problem), "--target", "y", *model)
 
 
 def sklearn(problem):
-    return _run("-c", SCRIPT, _csv(problem), problem.penalty)
+    return _run("-c", SCRIPT, _csv(problem), problem.loss, problem.penalty)
 
 
 def _csv(problem):

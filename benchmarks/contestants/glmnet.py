@@ -1,5 +1,6 @@
 """glmnet, in an R process that already holds the data when its clock starts."""
 
+import atexit
 import subprocess
 import tempfile
 from functools import partial
@@ -80,7 +81,9 @@ class Session:
 
 
 def default(problem, threshold=DEFAULT_THRESHOLD):
-    return partial(Session(problem, problem.workers).paths, problem.workers, threshold)
+    session = Session(problem, problem.workers)
+    atexit.register(session.close)
+    return partial(session.paths, problem.workers, threshold)
 
 
 def accurate(problem):
