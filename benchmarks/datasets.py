@@ -35,7 +35,7 @@ def embeddings(m, n, classes) -> Problem:
     """Rows scattered about their class's centre, far more widely than the centres are."""
     rng = np.random.default_rng(0)
     y = rng.integers(classes, size=m)
-    X = 0.3 * rng.standard_normal((classes, n))[y] + _features(rng, m, n)
+    X = 0.12 * rng.standard_normal((classes, n))[y] + _features(rng, m, n)
     return Problem(_standardise(X), y, "softmax", "l2")
 
 

@@ -263,7 +263,7 @@ WORKLOADS = {
         "Softmax, L2, 4,000 × 64, 46 weakly separated classes",
         partial(datasets.embeddings, 4_000, 64, 46),
         peers=["sklearn"],
-        targets=[Seconds(33 / 5), Memory(2)],  # five times as fast as commit 8b9c229 on two cores
+        targets=[Seconds(14 / 5), Memory(2)],  # commit 8b9c229 took 14 s of processor time
     ),
     "cliff-square": Workload(
         "Logistic, L2, 3,000 × 3,000",
