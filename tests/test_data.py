@@ -6,6 +6,7 @@ from decimal import Decimal
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -26,6 +27,9 @@ FRAMES = {
     "nullable pandas": lambda columns: pd.DataFrame(columns).convert_dtypes(),
     "polars": pl.DataFrame,
     "arrow": pa.table,
+    "record batch": pa.record_batch,
+    "dict of series": lambda columns: dict(pd.DataFrame(columns).items()),
+    "structured array": lambda columns: pd.DataFrame(columns).to_records(index=False),
 }
 MIXED = {
     "size": [1.0, None, 3.0, 8.0],
@@ -36,6 +40,7 @@ MIXED = {
     "y": [1, 3, 2, 6],
 }
 X, Y = np.arange(8.0).reshape(4, 2), np.array([1.0, 3, 2, 6])
+NUMBERED = pd.DataFrame(np.arange(12.0).reshape(4, 3), columns=[1, 2, 3])
 
 
 @pytest.fixture(params=FRAMES)
@@ -87,6 +92,9 @@ def test_a_float_array_is_not_copied():
         pd.Series(range(4)),
         pl.DataFrame({"x": [Decimal(i) for i in range(4)]}).lazy(),
         pa.array(range(4)),
+        jnp.arange(4, dtype=jnp.bfloat16),
+        np.arange(4).astype(jnp.float8_e4m3fn),
+        {"x": np.arange(4).astype(jnp.bfloat16)},
     ],
 )
 def test_integers_give_the_float_result(x):
@@ -246,6 +254,13 @@ def test_false_categories_are_refused_unless_declared(values, message):
         (MIXED, "y", {"columns": ["lift", "y"]}, "column 'y' is the target"),
         (X, [1, 1, 1, 1], {"classify": True}, "only one class"),
         (X, Y / 7, {"classify": True}, "looks continuous"),
+        (X, [0.25, 0.5, 0.25, 0.5], {"classify": True}, 'text labels.*loss="binomial"'),
+        (X, [0, 0.5, 1, 1], {"classify": True}, 'text labels.*loss="binomial"'),
+        (X, [[1, 3], [2, 2], [1, 3], [3, 1]], {"classify": True}, '"binomial".*weights'),
+        (X, [[1, 9], [2, 2], [0, 3], [3, 1]], {"classify": True}, '"binomial".*weights'),
+        (NUMBERED, Y, {"exclude": [1]}, "column 1 is ambiguous.*'1' for the label, or '2' for"),
+        (NUMBERED, Y, {"columns": [2]}, "column 2 is ambiguous"),
+        (NUMBERED, Y, {"categorical": 1}, "column 1 is ambiguous"),
         (X, ["Ham", "spam", "ham", "spam"], {"classify": True}, "spell them alike"),
     ],
 )
@@ -270,3 +285,37 @@ def test_a_gap_among_texts_is_a_level_of_its_own(column):
     X = (pd.DataFrame if isinstance(texts, pd.Series) else pa.table)({"c": texts})
     y = np.tile([0, 1, 10, 2], 6)
     assert_allclose(jaxreg.sweep(X, y, lams=1e-6, cv=None).predict(X), y, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("table", "key", "left"),
+    [
+        (NUMBERED, "1", ("2", "3")),
+        (NUMBERED, 0, ("2", "3")),  # no label
+        (NUMBERED, 3, ("1", "2")),  # no position
+        (pd.DataFrame(X), 1, ("0",)),  # both, and the same column
+    ],
+)
+def test_an_integer_with_one_reading_names_a_column(table, key, left):
+    assert encode(table, Y, exclude=[key])[0].names == left
+
+
+@pytest.mark.parametrize(
+    "labels", [["0.25", "0.5", "0.25", "0.5"], pd.Categorical([0.25, 0.5, 0.25, 0.5])]
+)
+def test_fractions_are_classes_as_text_or_categories(labels):
+    assert prepare(X, labels, classify=True).y[:, 0].tolist() == [0, 1, 0, 1]
+
+
+def test_counts_out_of_varying_trials_are_told_from_two_targets():
+    random = np.random.default_rng(0)
+    x, trials = random.normal(size=200), random.integers(1, 4, 200)
+    successes = random.binomial(trials, 0.5)
+    with pytest.raises(ValueError, match="successes and failures"):
+        prepare(x, np.c_[successes, trials - successes], classify=True)
+    for labels in (random.integers(3, size=(200, 2)), np.c_[x > 0, x <= 0].astype(int)):
+        assert_array_equal(prepare(x, labels, classify=True).y, labels)
+
+
+def test_a_categorical_in_a_dict_stays_one():
+    assert encode({"c": pd.Categorical([1, 2, 30, 1])}, Y)[0].names == ("c=1", "c=2", "c=30")

@@ -1,12 +1,22 @@
 """Files in the forms that people save give the values of a clean one, or name what is wrong."""
 
+import bz2
+import csv
+import gzip
+import lzma
+import os
+import tempfile
 import unicodedata
 
+import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_array_equal
 
+from jaxreg.data import delimited, header
 from jaxreg.data.drafts import draft_of
 from jaxreg.data.files import read_file
+from jaxreg.data.notation import Use
 
 CLEAN = "area,town,price\n1234.5,Zürich,10\n-0.25,St Gallen,2000\n,NA,30\n"
 VALUES = {"area": [1234.5, -0.25, None], "town": ["Zürich", "St Gallen", None]}
@@ -32,6 +42,7 @@ FORMS = {
     "header case": CLEAN.replace("area,town,price", "AREA ,Town, Price"),
     "spaces": CLEAN.replace(",", ", ").replace("St ", "St\N{NO-BREAK SPACE}"),
     "split accents": unicodedata.normalize("NFD", CLEAN),
+    "all in quotes": "".join(f'"{line}"\n'.replace(",", '","') for line in CLEAN.splitlines()),
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "row index": "".join(f"{i or ''},{line}" for i, line in enumerate(CLEAN.splitlines(True))),
 }
@@ -47,8 +58,11 @@ def values(path, **options):
     }
 
 
-@pytest.fixture
-def read(tmp_path):
+@pytest.fixture(params=["DuckDB", "Python"])
+def read(request, tmp_path, monkeypatch):
+    if request.param == "Python":
+        monkeypatch.setattr(delimited, "WIDE", 0)
+
     def read(content, **options):
         path = tmp_path / "table.csv"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
@@ -96,8 +110,69 @@ def test_a_late_word_makes_its_column_text(read):
     assert (table["a"][-2:], table["b"][-2:]) == (["1.5", "oops"], [2, 3])
 
 
+@pytest.mark.parametrize("piece", [2**24, 100])
+@pytest.mark.parametrize(
+    ("early", "late", "expected"),
+    [
+        ("202312", "2024_01", ["202312", "2024_01"]),
+        ("10", "07", ["10", "07"]),
+        ("1.5", "true", ["1.5", "true"]),
+        ("NA", "BW", [None, "BW"]),
+        ("", "true", [None, True]),
+        ("1.5", "-nan", [1.5, None]),
+        ("2.5", '"1,234.5"', [2.5, 1234.5]),
+        ("1.234", '"1,5"', [1234, 1.5]),
+    ],
+)
+def test_a_cell_means_the_same_wherever_it_stands(read, monkeypatch, piece, early, late, expected):
+    monkeypatch.setattr(delimited, "PIECE", piece)
+    rows = [f"{early},1\n"] * 200 + [f"{late},1\n"]
+    assert read("a,b\n" + "".join(rows))["a"][-2:] == expected
+    assert read("a,b\n" + "".join(rows[::-1]))["a"][1::-1] == expected
+
+
+def test_many_padded_numbers_are_numbers(read):
+    assert read("day\n" + "".join(f"{day:02}\n" for day in range(1, 32)))["day"] == [*range(1, 32)]
+
+
+def test_a_wide_file_is_read_up_to_its_limit(tmp_path, monkeypatch):
+    numbers = np.random.default_rng(0).normal(size=(3, 7000))
+    numbers[1, 5] = np.nan
+    pd.DataFrame(numbers).add_prefix("gene").to_csv(path := tmp_path / "wide.csv")
+    assert_array_equal(read_file(path).numbers(range(7000)), numbers)
+    monkeypatch.setattr(header, "MAX_COLUMNS", 6999)
+    with pytest.raises(ValueError, match="7,001 columns, and the limit is 6,999"):
+        read_file(path)
+
+
+@pytest.mark.parametrize("before", [0, 100])
+def test_a_line_of_megabytes(read, before):
+    limit, long = csv.field_size_limit(), "word " * 600_000 + "end"
+    assert read("a,b\n" + "x,1\n" * before + f"{long},2\n")["a"][-1] == long
+    assert csv.field_size_limit() == limit
+
+
+@pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
+def test_a_compressed_file_is_read_whole_or_not_at_all(tmp_path, suffix, module):
+    path, packed = tmp_path / f"table.csv.{suffix}", module.compress(CLEAN.encode())
+    path.write_bytes(packed)
+    assert values(path) == VALUES
+    path.write_bytes(packed[:-9])
+    with pytest.raises(ValueError, match=r"cannot read .*ended before"):
+        read_file(path)
+
+
+def test_the_temporary_folders_name_means_nothing(read, tmp_path, monkeypatch):
+    (folder := tmp_path / "year=2024" / "[1]").mkdir(parents=True)
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    assert read(CLEAN) == VALUES
+
+
 def test_text_columns_stay_as_written(read):
-    table = read("zip,version,ok\n01234,1.10,TRUE\n99,1.1,false\n", text=["zip", "version"])
+    table = read(
+        "zip,version,ok\n01234,1.10,TRUE\n99,1.1,false\n",
+        uses=dict.fromkeys(["zip", "version"], Use.LEVELS),
+    )
     assert table == {"zip": ["01234", "99"], "version": ["1.10", "1.1"], "ok": [True, False]}
 
 
@@ -141,3 +216,18 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         write_half()
     assert {file: file.read_text() for file in tmp_path.iterdir()} == {path: "old"}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="checks POSIX permissions")
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o440])
+def test_writing_over_a_file_keeps_its_mode_and_its_links(tmp_path, mode):
+    path, link = tmp_path / "out.csv", tmp_path / "link.csv"
+    path.write_text("old")
+    path.chmod(mode)
+    os.utime(path, (0, 0))
+    link.symlink_to(path)
+    with draft_of(link) as draft:
+        draft.write_text("new")
+    assert (link.is_symlink(), path.read_text()) == (True, "new")
+    assert path.stat().st_mode & 0o777 == mode
+    assert path.stat().st_mtime > 0

@@ -90,7 +90,7 @@ def _hint_at_classes(X: AbstractFrame, given: SweepOptions) -> None:
         return
     for name in given.target:
         column = X.column(X.position(name))
-        values = np.unique(column.values[~column.gaps]).astype(float)
+        values = np.unique(column.numbers()[~column.gaps])
         if 2 <= len(values) <= min(MAX_LABELS, len(X) / 3) and (values == values.round()).all():
             print(
                 f"hint: {column.title} has only {len(values)} different values. "

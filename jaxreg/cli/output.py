@@ -3,19 +3,25 @@
 import csv
 import json
 import math
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, TypeAlias
 
+import duckdb
 import numpy as np
 
-from jaxreg.data.column import as_number
 from jaxreg.data.drafts import check_destination, draft_of
-from jaxreg.data.files import PARQUET_SUFFIXES, connect
+from jaxreg.data.files import COMPRESSIONS, PARQUET_SUFFIXES, STANDARD_STREAM, connect, open_text
+from jaxreg.data.sources import Written
+from jaxreg.data.spelling import as_number
 from jaxreg.results.report import printable
 
 PICTURE_SUFFIXES = (".png", ".svg", ".pdf")
+
+Columns: TypeAlias = Mapping[str, np.ndarray | Written]
 
 
 def check_outputs(
@@ -25,12 +31,21 @@ def check_outputs(
     outputs = [path for path in (data, plot) if path]
     for output in outputs:
         check_destination(output)
-        if output.exists() and any(output.samefile(path) for path in inputs):
+        if any(_would_alter(output, path) for path in inputs):
             raise ValueError(f"{output} is an input of this command: write to another file")
     if data and plot and data.resolve() == plot.resolve():
         raise ValueError(f"--save and --plot both name {plot}")
     if plot and plot.suffix.lower() not in PICTURE_SUFFIXES:
         raise ValueError(f"--plot needs a name that ends in .png, .svg or .pdf, not {plot}")
+
+
+def _would_alter(output: Path, source: Path) -> bool:
+    if source.is_dir():  # every file in it is read
+        return output.resolve().is_relative_to(source.resolve())
+    with suppress(OSError):  # either is absent
+        status = os.fstat(sys.stdin.fileno()) if source == STANDARD_STREAM else source.stat()
+        return os.path.samestat(output.stat(), status)
+    return False
 
 
 def print_json(content: object) -> None:
@@ -49,28 +64,61 @@ def save_picture(path: Path, size: tuple[float, float], draw: Callable[[Any], ob
         figure.savefig(draft, dpi=130)
 
 
-def write_table(columns: Mapping[str, np.ndarray], path: Path | None) -> None:
+def write_table(columns: Columns, path: Path | None) -> None:
     """Write Parquet, TSV or CSV by the file's suffix, or CSV to standard output."""
-    if path is None:
+    if path is None or path == STANDARD_STREAM:
         _write_delimited(columns, sys.stdout, ",")
         return
     with draft_of(path) as draft:
         if path.suffix.lower() in PARQUET_SUFFIXES:
             _write_parquet(columns, draft)
         else:
-            with draft.open("w", encoding="utf-8", newline="") as file:
-                _write_delimited(columns, file, "\t" if path.suffix.lower() == ".tsv" else ",")
+            plain = path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path
+            with open_text(draft, "w", encoding="utf-8", newline="") as file:
+                _write_delimited(columns, file, "\t" if plain.suffix.lower() == ".tsv" else ",")
 
 
-def _write_parquet(columns: Mapping[str, np.ndarray], path: Path) -> None:
+def _cells(column: np.ndarray | Written) -> list[Any]:
+    return column.cells if isinstance(column, Written) else column.tolist()
+
+
+def _write_parquet(columns: Columns, path: Path) -> None:
+    folded = {name.lower(): name for name in columns}
+    for name in columns:
+        if (other := folded[name.lower()]) != name:  # DuckDB would rename one
+            raise ValueError(f"cannot write both {name!r} and {other!r} to Parquet: write CSV")
+    lists = {f"c{j}": _cells(column) for j, column in enumerate(columns.values())}
+    selection = []
+    for key, (name, column) in zip(lists, columns.items(), strict=True):
+        values = duckdb.ColumnExpression(key)
+        typed = values.cast(column.type) if isinstance(column, Written) else values
+        selection.append(typed.alias(name))
     with connect() as database:
-        lists = {f"c{j}": values.tolist() for j, values in enumerate(columns.values())}
-        quoted = ['"' + name.replace('"', '""') + '"' for name in columns]
-        selection = ", ".join(f"unnest($c{j}) AS {name}" for j, name in enumerate(quoted))
-        database.sql(f"SELECT {selection}", params=lists).write_parquet(str(path))
+        unnested = ", ".join(f"unnest(${key}) AS {key}" for key in lists)
+        database.sql(f"SELECT {unnested}", params=lists).select(*selection).to_table("output")
+        database.execute(
+            "COPY output TO $path (FORMAT parquet, KV_METADATA {pandas: $notes})",
+            {"path": str(path), "notes": _zones_for_pandas(columns)},
+        )
 
 
-def _write_delimited(columns: Mapping[str, np.ndarray], file: TextIO, separator: str) -> None:
+def _zones_for_pandas(columns: Columns) -> str:
+    """Parquet holds times in UTC, and pandas finds their zones here."""
+    zoned = [
+        {
+            "name": name,
+            "field_name": name,
+            "pandas_type": "datetimetz",
+            "numpy_type": "datetime64[ns]" if "NS" in str(column.type) else "datetime64[us]",
+            "metadata": {"timezone": column.zone},
+        }
+        for name, column in columns.items()
+        if isinstance(column, Written) and column.zone
+    ]
+    return json.dumps({"index_columns": [], "column_indexes": [], "columns": zoned})
+
+
+def _write_delimited(columns: Columns, file: TextIO, separator: str) -> None:
     on_screen = file.isatty()
 
     def inert(cell: object) -> object:
@@ -83,13 +131,15 @@ def _write_delimited(columns: Mapping[str, np.ndarray], file: TextIO, separator:
 
     writer = csv.writer(file, delimiter=separator, lineterminator="\n")
     writer.writerow(map(inert, columns))
-    writer.writerows(zip(*(map(inert, c.tolist()) for c in columns.values()), strict=True))
+    writer.writerows(zip(*(map(inert, _cells(c)) for c in columns.values()), strict=True))
 
 
 def _plain(value: Any) -> Any:
     """JSON's own types. It has no NaN or infinity, so those become null."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
+    if isinstance(value, Written):
+        value = value.values()
     if hasattr(value, "_asdict"):
         value = value._asdict()
     if isinstance(value, Mapping):

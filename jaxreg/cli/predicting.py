@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from jaxreg.cli.output import check_outputs, print_json, write_table
+from jaxreg.data.files import FileFrame
 from jaxreg.data.frame import AbstractFrame
 from jaxreg.results.model import Model
 from jaxreg.results.storage import load
@@ -32,12 +34,13 @@ def run_predict(
     offset = offset or model.offset_name
 
     numbers = [offset] if offset else []
-    X = features.open(file, numbers=numbers, texts=keep, decimal=decimal, encoding=encoding)
+    X = features.open(file, numbers=numbers, keep=keep, decimal=decimal, encoding=encoding)
     predictions = _predictions(model, X, offset)
     if clashes := set(keep) & set(predictions):
         raise ValueError(f"cannot --keep {min(clashes)!r}: a column of predictions has that name")
-    kept = {name: X.column(X.position(name)) for name in keep}
-    table = {name: np.ma.masked_array(column.values, column.gaps) for name, column in kept.items()}
+    table = {name: cast(FileFrame, X).written(name) for name in keep}
+    numbers += [name for j, name in enumerate(features.column_names) if j not in features.levels]
+    table |= {name: table[name].typed_if_exact() for name in table.keys() & numbers}
     if as_json:
         print_json(table | predictions)
     else:

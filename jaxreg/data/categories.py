@@ -2,11 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from jaxreg.data.column import Column, Level, as_number
+from jaxreg.data.column import Column, Level
+from jaxreg.data.spelling import as_number
 
 MAX_LEVELS = 100  # more than this are probably ids
 FEW_LEVELS = 12  # up to this many are plausible in a table of any size
@@ -14,6 +15,11 @@ FEW_LEVELS = 12  # up to this many are plausible in a table of any size
 # Digits with the marks that people put in and around numbers: "1,5", "$1 200", "12%", "(3.5)".
 _NUMBER = r"[-+−($€£¥\s]*[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?[-)%$€£¥\s]*"
 _WITH_UNIT = rf"{_NUMBER}[^\d\s]{{0,5}}"  # "12 kg"; but "2 doors" and "4 doors" are categories
+
+
+def are_codes(texts: Collection[str]) -> bool:
+    """Whether these distinct texts are a few whole numbers, which as text name categories."""
+    return 0 < len(texts) <= FEW_LEVELS and all(text.isdigit() for text in texts)
 
 
 def refuse_false_categories(column: Column, levels: Sequence[Level], codes: np.ndarray) -> None:
@@ -27,8 +33,8 @@ def refuse_false_categories(column: Column, levels: Sequence[Level], codes: np.n
     few = len(texts) <= FEW_LEVELS
     pattern = re.compile(_NUMBER if few else _WITH_UNIT)
     number_like = np.array([bool(pattern.fullmatch(text)) for text in texts])
-    are_codes = few and all(text.isdigit() for text in texts)
-    if not are_codes and (number_like.mean() > 0.5 or number_like @ rows_of > rows_of.sum() / 2):
+    mostly_numbers = number_like.mean() > 0.5 or number_like @ rows_of > rows_of.sum() / 2
+    if mostly_numbers and not are_codes(texts):
         words = np.flatnonzero(~number_like).tolist()
         spoilt = [code for code, text in enumerate(texts) if as_number(text) is None]
         row = np.isin(codes, words or spoilt or [0]).argmax()

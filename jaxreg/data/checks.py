@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import psutil
 
+from jaxreg.data.container import memory_limit
 from jaxreg.design.sparse import is_sparse
 
 
@@ -66,16 +67,21 @@ def check_known(options: Iterable[str], known: Sequence[str]) -> None:
 
 @cache
 def physical_memory() -> int:
-    """In bytes."""
-    return psutil.virtual_memory().total
+    """In bytes: the machine's, or as much of it as this process's container may use."""
+    total = psutil.virtual_memory().total
+    return min(total, memory_limit() or total)
 
 
 def refuse_beyond_memory(needed: int, what: str) -> None:
     if needed > physical_memory():
         raise ValueError(
-            f"{what} needs {needed // 10**9:,} GB of memory; "
-            f"this machine has {physical_memory() // 10**9:,} GB"
+            f"{what} needs {_gigabytes(needed)} GB of memory; "
+            f"this process can use {_gigabytes(physical_memory())} GB"
         )
+
+
+def _gigabytes(size: int) -> str:
+    return f"{size / 1e9:.2g}" if size < 9e9 else f"{size // 10**9:,}"
 
 
 def listed(items: Iterable[object], limit: int = 8) -> str:

@@ -1,17 +1,16 @@
 """Checks everything that has one entry per row, once, on entry."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxreg.data.categories import MAX_LEVELS, refuse_respellings
 from jaxreg.data.checks import check_choice
 from jaxreg.data.column import Column
 from jaxreg.data.frame import AbstractFrame, as_frame
 from jaxreg.data.hosts import ALONE, Hosts
+from jaxreg.data.labels import read_classes
 from jaxreg.data.streamed import local_parts
 from jaxreg.data.table import Table, read_table
 
@@ -97,7 +96,8 @@ def prepare(
     read = {name: role.complete_columns(kept) for name, role in roles.items()}
 
     if classify:
-        classes, targets = _read_classes(read["y"], declared & set(roles["y"].positions), hosts)
+        meant = not declared.isdisjoint(roles["y"].positions)
+        classes, targets = read_classes(read["y"], hosts, declared=meant)
     else:
         classes, targets = None, _stack(read["y"], '; for class labels use loss="logistic"')
     offsets = _stack(read["offset"]) if "offset" in read else None
@@ -121,15 +121,6 @@ def prepare(
         n_given=len(frame),
         first_row=frame.first_row,
     )
-
-
-def distinct(labels: np.ndarray, hosts: Hosts) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted labels of all processes, and each entry's position among them."""
-    own, codes = np.unique(labels, return_inverse=True)
-    if not hosts.many:
-        return own, codes
-    known = np.array(sorted(hosts.union(own.tolist())))
-    return known, np.searchsorted(known, own)[codes]
 
 
 def _own_rows(values: Any, count: int, hosts: Hosts) -> Any:
@@ -177,7 +168,7 @@ class _Role:
             if len(own) != len(X):
                 raise ValueError(f"{X.title} has {len(X)} rows, but {name} has {len(own)}")
             columns = [own.column(j) for j in range(own.shape[1])]
-            role = cls(columns, own.names, [], np.ndim(given) == 2)
+            role = cls(columns, own.names, [], own.is_matrix)
         if len(role.columns) != 1 and not (role.columns and name in ("y", "offset")):
             raise ValueError(f"{name} must have one value per row, not {len(role.columns)}")
         return role
@@ -203,7 +194,7 @@ def _choose_columns(
     """The positions of the columns that a row to predict will have, and of the features."""
     everything = range(frame.shape[1])
     with_role = {position for role in roles.values() for position in role.positions}
-    wanted = [j for j in everything if j not in with_role]
+    wanted = [j for j in everything if j not in with_role and j not in frame.index]
     if columns is not None:
         wanted = list(dict.fromkeys(frame.positions(columns)))
     excluded = set(frame.positions(exclude))
@@ -212,7 +203,7 @@ def _choose_columns(
         raise ValueError(f"{frame.column(min(leaked)).title} is the target, so it is no feature")
     if not chosen:
         raise ValueError(f"no column of {frame.title} is left to use as a feature")
-    not_inputs = with_role - set(chosen)
+    not_inputs = (with_role | frame.index) - set(chosen)
     return [j for j in everything if j not in not_inputs], chosen
 
 
@@ -228,31 +219,3 @@ def _read_weights(column: Column, hosts: Hosts) -> np.ndarray:
     if not hosts.any(weights.any()):
         raise ValueError("the weights are all zero, so there is nothing to fit")
     return weights
-
-
-def _read_classes(
-    columns: list[Column], declared: Collection[int], hosts: Hosts
-) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted labels, and each row's position among them."""
-    for column in columns:
-        if column.is_numeric:
-            column.numbers()  # refuses infinity
-        elif not (declared or column.is_categorical):
-            refuse_respellings(column, *column.levels())
-    labels = np.stack([column.values for column in columns], axis=1)
-    title = columns[0].title
-    if labels.dtype.kind == "O":
-        if len({isinstance(label, str) for label in set(labels.flat)}) > 1:
-            raise ValueError(f"{title} mixes text with other labels: give them all one type")
-        labels = np.array(labels.tolist())
-    classes, codes = distinct(labels, hosts)
-    if len(classes) < 2:
-        raise ValueError(f"{title} has only one class, {classes.tolist()[0]!r}, but needs two")
-    rows = hosts.total(len(labels))
-    fractional = classes.dtype.kind == "f" and len(classes) > 2 and (classes % 1).any()
-    if not declared and (fractional or len(classes) > max(MAX_LEVELS, rows / 2)):
-        raise ValueError(
-            f"{title} has {len(classes)} different values, so it looks continuous, "
-            'but loss="logistic" needs class labels'
-        )
-    return classes, codes.reshape(labels.shape).astype(np.float64)

@@ -1,10 +1,10 @@
 """Reads CSV and TSV files as people save them, a piece at a time."""
 
-import csv
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple, TextIO
@@ -12,152 +12,236 @@ from typing import NamedTuple, TextIO
 import duckdb
 import numpy as np
 
+from jaxreg.data import pieces
+from jaxreg.data.categories import are_codes
 from jaxreg.data.header import Header, find_header, respell
-from jaxreg.data.notation import GAPS, contents, fitting_marks, read_cells
-from jaxreg.data.spool import Spool
+from jaxreg.data.notation import (
+    AmbiguousMarkError,
+    Cell,
+    Style,
+    Use,
+    contents,
+    fitting_marks,
+    quantities,
+)
+from jaxreg.data.pieces import Piece
+from jaxreg.data.text_table import Kind, TextTable
 
-TOP_LINES = 50  # the header is among them, and the rest are a sample of the rows
+TOP_LINES = 50  # the header is among them; as many rows below it show how the file is written
+SAMPLE = 2**18  # characters or cells beyond which no more lines are looked at for either
 PIECE = 2**24  # characters that are parsed at a time
+WIDE = 2000  # columns beyond which DuckDB's cost for each outweighs its speed
 
-Columns = list[np.ma.MaskedArray]
+_BLANK_LINE = re.compile(r"\n +(?=\n|\Z)")
 
 
 class Reading(NamedTuple):
     """The options of `read_file`."""
 
     wanted: Collection[str]
-    text: Collection[str]
+    uses: Mapping[str, Use]
+    usual_use: Use
+    kept: Collection[str]  # are stored as written, whatever their use
     decimal: str | None
-    encoding: str
-    to_predict: bool
+    keeps_last_gaps: bool
 
 
-def read_delimited(database: duckdb.DuckDBPyConnection, path: Path, how: Reading) -> Spool:
-    with path.open(encoding=how.encoding) as file:
-        top = [line.removeprefix("\N{BYTE ORDER MARK}") for line in islice(file, TOP_LINES)]
+def read_delimited(
+    database: duckdb.DuckDBPyConnection, open_text: Callable[[], TextIO], how: Reading
+) -> TextTable:
+    with open_text() as file, TemporaryDirectory() as folder, pieces.long_cells():
+        top = _top_lines(file)
         header = find_header(top, how.wanted)
-        names = respell(header.names, how.wanted)
-        spool = Spool(list(filter(None, names)))
-        for columns in _typed(database, file, top[header.last_line :], header, names, how):
-            # An unnamed first column is the row index that pandas and R write.
-            for j in range(1, len(names)):
-                if not names[j] and columns[j].count():
-                    raise ValueError(f"column {j + 1} has no name in line {header.last_line}")
-            named = [column for name, column in zip(names, columns, strict=True) if name]
-            # When predicting, skipping an empty row would shift the predictions below it.
-            spool.add(named, keep_empty=how.to_predict)
-    if mixed := spool.mixed():  # their first pieces were taken for numbers, and are needed as text
-        return read_delimited(database, path, how._replace(text={*how.text, *mixed}))
-    if not how.to_predict:
-        _refuse_totals(map(spool.column, range(len(spool.names))))
-    return spool
+        header = header._replace(names=respell(header.names, how.wanted))
+        quotes_names = top[header.last_line - 1].rstrip().endswith(f'"{header.names[-1]}"')
+        style = Style(header.separator, how.decimal)
+        style = style._replace(
+            quotes_names=style.marks_as_text(Cell(header.names[-1], quotes_names))
+        )
+        reader = _Reader(header, style, how)
+        for text in _pieces("".join(top[header.last_line :]), file):
+            escaped = reader.escape(text)
+            reader.add(_parse(database, Path(folder, "rows.csv"), escaped, header, reader.plain))
+            header = header._replace(last_line=header.last_line + text.count("\n"))
+    table = reader.table
+    if mixed := table.mixed():  # their first pieces were converted, and are needed as written
+        return read_delimited(database, open_text, how._replace(kept={*how.kept, *mixed}))
+    if how.usual_use is Use.ANY:
+        _refuse_totals(table.numeric_blocks())
+    return table
 
 
-def _typed(
-    database: duckdb.DuckDBPyConnection,
-    file: TextIO,
-    sample: list[str],
-    header: Header,
-    names: list[str],
-    how: Reading,
-) -> Iterator[Columns]:
-    decimal, text = how.decimal, how.text
-    usual_decimal = decimal or (None if header.separator == ";" else ".")
-    plain = _plain_numbers(sample, header) if usual_decimal == "." else []
-    numeric = {j for j in plain if names[j] not in text}
-    pointed: set[int] = set()  # the columns in which DuckDB has read fractions
-    with TemporaryDirectory() as folder:
-        # DuckDB gets the rows alone, so it can be strict: left to guess, it skips ragged ones.
-        rows = Path(folder, "rows.csv")
-        for lines in _pieces(sample, file):
-            with rows.open("w", encoding="utf-8") as copy:
-                copy.writelines(line if line.strip(" \n") else "\n" for line in lines)
-            columns = _parse(database, rows, header, numeric)
-            header = header._replace(last_line=header.last_line + len(lines))
-            cells = {j: c.tolist() for j, c in enumerate(columns) if c.dtype.kind == "O"}
-            for j in pointed.intersection(cells):
-                if fitting_marks(contents(cells[j]).values()) == {","}:
-                    raise ValueError(
-                        f"column {names[j]!r} has points early on and decimal commas later: "
-                        'name the mark with decimal="comma" or decimal="point"'
-                    )
-            unknown = (j for j, c in enumerate(columns) if c.dtype.kind == "f" and j not in pointed)
-            pointed.update([j for j in unknown if np.ma.any(columns[j] != columns[j].round())])
-            decimal = "." if pointed else decimal
-            typed, decimal = read_cells(
-                cells, names, text=text, decimal=decimal, usual_decimal=usual_decimal
-            )
-            yield [typed.get(j, column) for j, column in enumerate(columns)]
+def _top_lines(file: TextIO) -> list[str]:
+    lines: list[str] = []
+    size = 0
+    while size < SAMPLE and len(lines) < TOP_LINES and (line := file.readline()):
+        lines.append(line.removeprefix("\N{BYTE ORDER MARK}"))
+        size += len(line)
+    return lines
 
 
-def _pieces(first: list[str], file: TextIO) -> Iterator[list[str]]:
-    lines = first + file.readlines(PIECE)
-    while lines:
+def _pieces(first: str, file: TextIO) -> Iterator[str]:
+    while text := first + file.read(PIECE) + file.readline():
         # An odd count of quotes is a cell of several lines, unless it goes on and on: 5" disks.
-        quotes = sum(line.count('"') for line in lines if '"' in line)
-        for line in islice(file, 1000 * (quotes % 2)):
-            lines.append(line)
+        more = []
+        for line in islice(file, 100_000 * (text.count('"') % 2)):
+            more.append(line)
             if line.count('"') % 2:
                 break
-        yield lines
-        lines = file.readlines(PIECE)
-
-
-def _plain_numbers(sample: list[str], header: Header) -> list[int]:
-    """The columns that DuckDB can probably convert itself, at ten times Python's speed."""
-    rows = csv.reader(sample, delimiter=header.separator)
-    complete = (row for row in rows if len(row) == len(header.names))
-    columns = [contents(cells).values() for cells in zip(*complete, strict=True)]
-    marks = list(map(fitting_marks, columns))
-    if {","} in marks:
-        return []
-    return [j for j, cells in enumerate(columns) if marks[j] and "," not in "".join(cells)]
+        yield _BLANK_LINE.sub("\n", "".join(["\n", text, *more]))[1:]
+        first = ""
 
 
 def _parse(
-    database: duckdb.DuckDBPyConnection, rows: Path, header: Header, numeric: Collection[int]
-) -> list[np.ma.MaskedArray]:
-    """The columns as text, but for the `numeric` ones if all their cells are plain numbers."""
-
-    def read(numeric: Collection[int]) -> list[np.ma.MaskedArray]:
-        types = {f"c{j}": "DOUBLE" if j in numeric else "VARCHAR" for j in range(len(header.names))}
-        table = database.read_csv(
-            str(rows),
-            auto_detect=False,
-            header=False,
-            sep=header.separator,
-            quotechar='"',
-            escapechar='"',
-            na_values=list(GAPS),
-            columns=types,
-        )
-        return [np.ma.asarray(column) for column in table.fetchnumpy().values()]
-
-    try:
-        with suppress(duckdb.ConversionException):
-            return read(numeric)
-        return read(())
-    except duckdb.InvalidInputException as error:
-        raise ValueError(_explain(str(error), header)) from error
+    database: duckdb.DuckDBPyConnection,
+    scratch: Path,
+    text: str,
+    header: Header,
+    plain: Sequence[int],
+) -> Piece:
+    if len(header.names) <= WIDE:
+        with suppress(duckdb.InvalidInputException):  # a faulty line, or one of megabytes
+            return pieces.split_in_duckdb(database, scratch, text, header, plain)
+    return pieces.split_in_python(text, header, plain)
 
 
-def _explain(complaint: str, header: Header) -> str:
-    line = re.search(r"Line: (\d+)", complaint)
-    place = f"line {header.last_line + int(line[1])}" if line else "a line"
-    if "Expected Number of Columns" in complaint:
-        return f"{place} does not have the {len(header.names)} fields of the header"
-    if "unterminated quote" in complaint:
-        return f"{place} has a quote that does not close at the end of its field"
-    return f"{place} is malformed ({complaint.splitlines()[0]})"
+class _Reader:
+    """Converts the columns that are numbers or truths, and numbers the cells of the others."""
+
+    def __init__(self, header: Header, style: Style, how: Reading) -> None:
+        self._header, self._how = header, how
+        self.table = TextTable(header.names, style, how.uses, how.usual_use)
+        as_written = {*how.uses, *how.kept}
+        self._codes: dict[int, dict[str, int]] = {
+            j: defaultdict(count().__next__)
+            for j, name in enumerate(header.names)
+            if name in as_written
+        }
+        self.plain: list[int] = []  # the columns that the parser can probably convert itself
+        self._sampled = self._may_be_codes = False
+        self._quotes = True  # say something, unless every cell has them
+
+    def escape(self, text: str) -> str:
+        if not self._sampled:
+            self._sample(text)
+        separator = self._header.separator
+        return pieces.escape(text, separator, quotes=self._quotes, zeros=self._may_be_codes)
+
+    def add(self, piece: Piece) -> None:
+        numbers, cells = piece
+        names, table = self._header.names, self.table
+        # An unnamed first column is the row index that pandas and R write.
+        unnamed = [j for j, name in enumerate(names) if not name]
+        for j in unnamed:
+            if j in cells:
+                numbers[:, j] = np.where(_are_blank(cells.pop(j)), np.nan, 0)
+            if j and not np.isnan(numbers[:, j]).all():
+                raise ValueError(f"column {j + 1} has no name in line {self._header.last_line}")
+        to_predict = self._how.usual_use is Use.NUMBERS
+        if not to_predict:
+            numbers[:, unnamed] = np.nan
+        empty = _empty_rows(numbers, cells)
+        # When predicting, skipping an empty row would shift the predictions below it.
+        if empty.any() and not to_predict:
+            numbers, cells = numbers[~empty], {j: own[~empty] for j, own in cells.items()}
+            empty = empty[~empty]
+        kinds = _kinds_of(numbers)
+        self._convert(numbers, cells, kinds)
+        ends = np.flatnonzero(~empty | self._how.keeps_last_gaps)
+        table.add(numbers, kinds, used=int(ends[-1]) + 1 if len(ends) else 0)
+
+    def _sample(self, text: str) -> None:
+        header, style = self._header, self.table.style
+        rows = min(max(SAMPLE // len(header.names), 2), TOP_LINES)
+        start = "".join(islice(pieces.lines(text), rows))
+        escaped = pieces.escape(start, header.separator, quotes=True, zeros=False)
+        columns = [
+            [pieces.cell_of(cell, quotes=True) for cell in set(column)]
+            for column in pieces.complete_columns(escaped, header)
+        ]
+        self._sampled = True
+        self._quotes = not columns or any(c.text and not c.quoted for own in columns for c in own)
+        marks = [fitting_marks(contents(cells)) for cells in columns]
+        if style.likely_decimal != "." or {","} in marks:
+            return
+        for j, cells in enumerate(columns):
+            texts, quoted = contents(cells), self._quotes and any(cell.quoted for cell in cells)
+            if marks[j] and not quoted and j not in self._codes and "," not in "".join(texts):
+                self.plain.append(j)
+                self._may_be_codes |= bool(header.names[j]) and are_codes(texts)
+
+    def _convert(
+        self, numbers: np.ndarray, cells: dict[int, np.ndarray], kinds: np.ndarray
+    ) -> None:
+        """Put the `cells` into `numbers`, as their values or their codes."""
+        table = self.table
+        distinct = {j: list(set(own.tolist())) for j, own in cells.items() if j not in self._codes}
+        read = {j: [self._cell(cell) for cell in own] for j, own in distinct.items()}
+        marks = {j: fitting_marks(contents(own)) for j, own in read.items()}
+        proven = {min(fitting) for fitting in marks.values() if len(fitting) == 1}
+        if not table.style.decimal:
+            proven = {"."} if (kinds & Kind.POINT).any() else proven
+            table.style = table.style._replace(decimal=min(proven) if len(proven) == 1 else None)
+        for j, own in cells.items():
+            converted = None
+            with suppress(AmbiguousMarkError):  # later rows may settle it
+                converted = j in read and quantities(read[j], self._how.usual_use, table.style)
+            if converted:
+                values, mark = converted
+                lookup = dict(zip(distinct[j], np.array(values, float).tolist(), strict=True))
+                kinds[j] = _kind_of(values, mark)
+            else:
+                lookup = self._codes.setdefault(j, defaultdict(count().__next__))
+                kinds[j] = Kind.TEXT
+            numbers[:, j] = np.fromiter(map(lookup.__getitem__, own.tolist()), float, len(own))
+            if not converted:
+                known = table.cells.setdefault(j, [])
+                known += map(self._cell, islice(lookup, len(known), None))
+        self.plain = [j for j in self.plain if j not in cells or self._is_plain(j, distinct, marks)]
+
+    def _is_plain(self, j: int, distinct: dict[int, list[str]], marks: dict[int, set[str]]) -> bool:
+        """Whether the parser could have converted this column, had another not stopped it."""
+        signs = set("".join(distinct.get(j, ())))
+        is_pointed = self.table.style.likely_decimal == "." and "." in marks.get(j, ())
+        return is_pointed and j not in self._codes and signs.isdisjoint("_\",'’−")
+
+    def _cell(self, escaped: str) -> Cell:
+        return pieces.cell_of(escaped, quotes=self._quotes)
 
 
-def _refuse_totals(columns: Iterable[np.ma.MaskedArray]) -> None:
-    """A spreadsheet's last row may add up the rest."""
-    numeric = (column.filled(0) for column in columns if column.dtype.kind in "if")
-    are_sums = [
-        np.count_nonzero(column) > 5 and abs(column[:-1].sum() / column[-1] - 1) < 1e-3
-        for column in numeric
-        if column[-1:].any() and np.isfinite(column).all()
-    ]
-    if sum(are_sums) > len(are_sums) / 2:
+def _kinds_of(numbers: np.ndarray) -> np.ndarray:
+    fractional = (np.floor(numbers) < numbers).any(axis=0)
+    kinds = np.where(np.isnan(numbers).all(axis=0), Kind.GAPS, Kind.WHOLE)
+    return np.where(fractional, Kind.POINT, kinds)
+
+
+def _kind_of(values: list[float | None], mark: str) -> Kind:
+    first = next((value for value in values if value is not None), None)
+    if first is None or isinstance(first, bool):
+        return Kind.GAPS if first is None else Kind.TRUTH
+    return {"": Kind.WHOLE, ".": Kind.POINT, ",": Kind.COMMA}[mark]
+
+
+def _are_blank(cells: np.ndarray) -> np.ndarray:
+    return np.array([cell.strip() in ("", '""') for cell in cells.tolist()], bool)
+
+
+def _empty_rows(numbers: np.ndarray, cells: dict[int, np.ndarray]) -> np.ndarray:
+    empty = np.isnan(numbers).all(axis=1)
+    for own in cells.values():
+        empty[empty] = _are_blank(own[empty])
+    return empty
+
+
+def _refuse_totals(blocks: Iterator[np.ndarray]) -> None:
+    """A spreadsheet's last row may add up the rest. The blocks are (columns, rows)."""
+    candidates = totals = 0
+    for block in blocks:
+        block = np.where(np.isnan(block), 0, block)
+        block = block[block[:, -1:].any(axis=1) & np.isfinite(block).all(axis=1)]
+        with np.errstate(over="ignore", invalid="ignore"):
+            are_sums = abs(block[:, :-1].sum(axis=1) / block[:, -1] - 1) < 1e-3
+        candidates += len(block)
+        totals += (np.count_nonzero(block[are_sums], axis=1) > 5).sum()
+    if totals > candidates / 2:
         raise ValueError("its last row holds the totals of the rows above: delete that row")

@@ -1,9 +1,8 @@
 """The recipe from the user's raw rows to the matrix that is fitted. It is part of the model."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from functools import cached_property
 from itertools import compress
 from os import PathLike
@@ -13,16 +12,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreg.data.checks import all_finite, check_choice, listed, refuse_beyond_memory
-from jaxreg.data.column import Column, Level, as_number, level_order, tidy
+from jaxreg.data.checks import all_finite, check_choice, refuse_beyond_memory
+from jaxreg.data.column import Level, level_order
 from jaxreg.data.frame import AbstractFrame, as_frame
+from jaxreg.data.matching import UNSEEN, positions_among, read_codes
+from jaxreg.data.notation import Use
+from jaxreg.data.spelling import as_quantity
 from jaxreg.data.streamed import Streamed, Values, blocks, from_columns, mapped
 from jaxreg.data.table import Table, checked
 from jaxreg.design.polynomial import count_monomials, monomials, polynomial
 from jaxreg.design.sparse import entrywise, is_sparse
 from jaxreg.objective.arrays import Array, dot, namespace
 
-_UNSEEN = -1
 BYTES_PER_FEATURE = 4000  # for its name, and 100 coefficients in a few paths
 
 
@@ -76,7 +77,7 @@ class Features:
 
     def matrix(self, table: Table) -> Values:
         """The features of the table's rows. A level that was not fitted gives zeros."""
-        codes = {j: _match_levels(levels, self.levels[j]) for j, levels in table.levels.items()}
+        codes = {j: positions_among(levels, self.levels[j]) for j, levels in table.levels.items()}
         return self._encoded(table.values, codes, has_gaps=table.has_gaps)
 
     def times(self, X: Any, coef: Array) -> Array:
@@ -86,7 +87,7 @@ class Features:
         values = self._read(X)
         if self.levels and self.degree == 1:
             return np.concatenate([self._looked_up(block, coef) for _, block in blocks(values)])
-        codes = {j: np.append(np.arange(len(known)), _UNSEEN) for j, known in self.levels.items()}
+        codes = {j: np.append(np.arange(len(known)), UNSEEN) for j, known in self.levels.items()}
         matrix = self._encoded(values, codes, has_gaps=bool(self.means))
         if isinstance(matrix, Streamed):
             return np.concatenate([block @ coef for _, block in blocks(matrix)])
@@ -115,7 +116,9 @@ class Features:
             for index, position in enumerate(positions):
                 column = frame.column(position)
                 if index in self.levels:
-                    yield self._read_codes(column, self.levels[index])
+                    yield read_codes(
+                        column, self.levels[index], refuse_unseen=self.unseen == "error"
+                    )
                     continue
                 if advice:
                     column.refuse_gaps(advice)
@@ -127,17 +130,29 @@ class Features:
         return checked(frame, positions, values, advice)[0]
 
     def open(
-        self, X: Any, *, numbers: Sequence[str] = (), texts: Sequence[str] = (), **how: Any
+        self, X: Any, *, numbers: Sequence[str] = (), keep: Sequence[str] = (), **how: Any
     ) -> AbstractFrame:
         """New rows as a frame. A file is searched for the chosen columns, and these others."""
         if not isinstance(X, str | PathLike):
             return as_frame("X", X)
         from jaxreg.data.files import read_file
 
-        numeric = {name for j, name in enumerate(self.column_names) if j not in self.levels}
-        wanted = [*self.column_names, *numbers, *texts]
-        text = set(wanted) - numeric - set(numbers)
-        return read_file(Path(X), wanted=wanted, text=text, to_predict=True, **how)
+        names = self.column_names
+        return read_file(
+            Path(X),
+            wanted=[*names, *numbers, *keep],
+            uses={names[index]: Use.MATCHED for index in self.levels},
+            keep=keep,
+            to_predict=True,
+            predicts_gaps=not numbers and self._takes_a_row_of_gaps,
+            **how,
+        )
+
+    @property
+    def _takes_a_row_of_gaps(self) -> bool:
+        numbers = self.means is not None or len(self.levels) == len(self.chosen)
+        levels = self.unseen == "ignore" or all(None in own for own in self.levels.values())
+        return numbers and levels
 
     @property
     def count(self) -> int:
@@ -265,22 +280,23 @@ class Features:
         values = self._filled(X[:, np.array(self.chosen)] * 1.0)
         codes, unseen = {}, xp.zeros(len(X), dtype=bool)
         for index, levels in self.levels.items():
-            numbers = [np.nan if level is None else as_number(level) for level in levels]
+            numbers = [np.nan if level is None else as_quantity(level) for level in levels]
             if None in numbers:
                 name = self.column_names[index]
                 raise ValueError(f"column {name!r} holds text, so X cannot be a JAX array")
             raw = X[:, self.chosen[index], None]
             matches = xp.isclose(raw, xp.asarray(numbers)[None], rtol=0, atol=0, equal_nan=True)
-            codes[index] = xp.where(matches.any(axis=1), matches.argmax(axis=1), _UNSEEN)
-            unseen |= codes[index] == _UNSEEN
+            codes[index] = xp.where(matches.any(axis=1), matches.argmax(axis=1), UNSEEN)
+            unseen |= codes[index] == UNSEEN
         features = self._expand(values, codes)
         return xp.where(unseen[:, None], xp.nan, features) if self.unseen == "error" else features
 
     def _locate(self, frame: AbstractFrame) -> list[int]:
         if self.input_names is not None and frame.names is not None:
             return [frame.position(name) for name in self.column_names]
-        self._check_shape(frame.shape)
-        return list(self.chosen)
+        inputs = [j for j in range(frame.shape[1]) if j not in frame.index]
+        self._check_shape((len(frame), len(inputs)))
+        return [inputs[j] for j in self.chosen]
 
     def _check_shape(self, shape: tuple[int, ...]) -> None:
         if shape[1:] != (self.n_inputs,):
@@ -288,18 +304,6 @@ class Features:
             raise ValueError(
                 f"X has shape {shape}, but the model was fitted on {self.n_inputs} columns{advice}"
             )
-
-    def _read_codes(self, column: Column, known: tuple[Level, ...]) -> np.ndarray:
-        levels, own_codes = column.levels()
-        codes = _match_levels(_respell(levels, known), known)[own_codes]
-        if self.unseen == "error" and (codes == _UNSEEN).any():
-            row = (codes == _UNSEEN).argmax()
-            found = "a gap" if column.gaps[row] else f"the level {levels[own_codes[row]]!r}"
-            raise ValueError(
-                f"{column.place(row)} has {found}, which the model has not seen (it knows "
-                f'{listed(known)}); with unseen="ignore" it contributes zero'
-            )
-        return codes
 
     def _check_size(self) -> None:
         if self.degree > 1 or self.levels:
@@ -317,24 +321,3 @@ def _weighted_blocks(
     """The table in blocks, each with its rows' weights, which are zero outside `rows`."""
     shares = np.bincount(rows, minlength=len(weights)) * weights
     return ((shares[span], block) for span, block in blocks(table.values))
-
-
-def _match_levels(levels: Sequence[Level], known: Sequence[Level]) -> np.ndarray:
-    """Each level's position among the known ones."""
-    positions = {level: code for code, level in enumerate(known)}
-    return np.array([positions.get(level, _UNSEEN) for level in levels], dtype=int)
-
-
-def _respell(levels: Sequence[Level], known: Sequence[Level]) -> list[Level]:
-    """Swap each level for the only known one that means the same: files write 2 as "2.0"."""
-    alike = defaultdict(list)
-    for level in known:
-        alike[_meaning(level)].append(level)
-    matches = (alike[_meaning(level)] for level in levels)
-    return [same[0] if len(same) == 1 else own for own, same in zip(levels, matches, strict=True)]
-
-
-def _meaning(level: Level) -> object:
-    if level is None:
-        return None
-    return tidy(level) if as_number(level) is None else Decimal(level)

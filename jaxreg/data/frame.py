@@ -1,9 +1,11 @@
 """One view of whatever holds the user's columns: an array, a data frame, a dict or a file."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -11,7 +13,9 @@ import numpy as np
 
 from jaxreg.data import streamed
 from jaxreg.data.checks import suggestion
-from jaxreg.data.column import Column, refuse_complex
+from jaxreg.data.column import Column, is_narrow_float, refuse_complex
+from jaxreg.data.metadata import pandas_index
+from jaxreg.data.spelling import tidy
 from jaxreg.data.streamed import Shards, Streamed, Values, is_on_disk, mapped, platform_of
 from jaxreg.design.sparse import is_sparse
 
@@ -19,6 +23,8 @@ from jaxreg.design.sparse import is_sparse
 class AbstractFrame(ABC):
     first_row = 0  # as messages count them
     on_disk = False  # too large to copy into memory
+    is_matrix = True  # and not a single column without a second axis
+    index: frozenset[int] = frozenset()  # the columns that hold pandas' row labels: no features
 
     def __init__(self, title: str, shape: tuple[int, int], names: Iterable[object] | None) -> None:
         self.title = title
@@ -42,16 +48,38 @@ class AbstractFrame(ABC):
     def position(self, key: object) -> int:
         """Where the column with this name, or this number, is."""
         if isinstance(key, int | np.integer) and not isinstance(key, bool):
-            if not -self.shape[1] <= key < self.shape[1]:
-                raise ValueError(f"{self.title} has {self.shape[1]} columns, so no column {key}")
-            return int(key) % self.shape[1]
+            return self._numbered(int(key))
         if not isinstance(key, str):
             raise ValueError(f"a column is given by its name or its number, not by {key!r}")
         if self.names is None:
             raise ValueError(f"{self.title} has no column names, so no column {key!r}")
-        if key not in self._positions:
+        if key in self._positions:
+            return self._positions[key]
+        if len(alike := self._tidy_positions.get(tidy(key), [])) != 1:
             raise ValueError(f"{self.title} has no column {key!r}; {suggestion(key, self.names)}")
-        return self._positions[key]
+        return alike[0]
+
+    def _numbered(self, key: int) -> int:
+        labelled, width = self._positions.get(str(key)), self.shape[1]
+        if not -width <= key < width:
+            if labelled is None:
+                raise ValueError(f"{self.title} has {width} columns, so no column {key}")
+            return labelled
+        if self.names and labelled not in (None, key % width):
+            raise ValueError(
+                f"column {key} is ambiguous: {self.title} has a column with that label, and "
+                f"another at that position. Give its name as text: {str(key)!r} for the label, "
+                f"or {self.names[key]!r} for the position"
+            )
+        return key % width
+
+    @cached_property
+    def _tidy_positions(self) -> dict[str, list[int]]:
+        """A text file's names are tidied, and its model must find them in a frame too."""
+        positions: dict[str, list[int]] = {}
+        for name, position in self._positions.items():
+            positions.setdefault(tidy(name), []).append(position)
+        return positions
 
     def positions(self, keys: Any) -> list[int]:
         """Where these columns are. `keys` is None, one key or several."""
@@ -73,14 +101,14 @@ class ArrayFrame(AbstractFrame):
             )
         self._array = array[:, None] if array.ndim == 1 else array
         super().__init__(title, (len(array), self._array.shape[1]), None)
-        self.on_disk = is_on_disk(array)
+        self.on_disk, self.is_matrix = is_on_disk(array), array.ndim == 2
 
     def column(self, position: int) -> Column:
         return Column.of(self.title_of(position), self._array[:, position])
 
     def numbers(self, positions: Sequence[int]) -> Values | None:
         array = self._array
-        if np.ma.isMaskedArray(array) or array.dtype.kind not in "biuf":
+        if np.ma.isMaskedArray(array) or not _is_real(array.dtype):
             return None
         if self.on_disk:
             return Streamed(
@@ -94,6 +122,7 @@ class SparseFrame(AbstractFrame):
         import scipy.sparse
 
         refuse_complex(title, matrix)
+        self.is_matrix = matrix.ndim == 2
         matrix = matrix.reshape((-1, 1)) if matrix.ndim == 1 else matrix
         self._matrix = scipy.sparse.csr_array(matrix, dtype=np.float64)
         if not self._matrix.has_canonical_format:
@@ -128,37 +157,30 @@ class ShardedFrame(AbstractFrame):
 
 
 class ColumnsFrame(AbstractFrame):
-    """A dict of columns."""
+    """A dict of columns, or the fields of a structured array."""
+
+    is_matrix = False
 
     def __init__(self, title: str, names: Iterable[object], columns: Iterable[Any]) -> None:
-        self._arrays = [_as_array(title, values) for values in columns]
-        shapes = {array.shape for array in self._arrays} or {(0,)}
+        self._columns = [_as_series_or_array(title, values) for values in columns]
+        shapes = {column.shape for column in self._columns} or {(0,)}
         if len(shapes) > 1 or len(min(shapes)) != 1:
             raise ValueError(
                 f"each column of {title} must be a sequence of the same length, "
                 f"but their shapes are {sorted(shapes)}"
             )
-        super().__init__(title, (min(shapes)[0], len(self._arrays)), names)
+        super().__init__(title, (min(shapes)[0], len(self._columns)), names)
 
     def column(self, position: int) -> Column:
-        return Column.of(self.title_of(position), self._arrays[position])
-
-
-class FileFrame(AbstractFrame):
-    """A file's columns, each loaded when it is asked for."""
-
-    first_row = 1
-
-    def __init__(self, title: str, names: list[str], length: int, load: Callable[[int], Any]):
-        super().__init__(title, (length, len(names)), names)
-        self._load, self.on_disk = load, 8 * length * len(names) > streamed.LARGE
-
-    def column(self, position: int) -> Column:
-        return Column.of(self.title_of(position), self._load(position), first_row=self.first_row)
+        values = self._columns[position]
+        read = Column.of if isinstance(values, np.ndarray) else _read_series
+        return read(self.title_of(position), values)
 
 
 class SeriesFrame(AbstractFrame):
     """A single pandas, polars or Arrow column."""
+
+    is_matrix = False
 
     def __init__(self, title: str, series: Any) -> None:
         self._series = series
@@ -174,6 +196,9 @@ class NarwhalsFrame(AbstractFrame):
     def __init__(self, title: str, table: Any) -> None:
         self._table, self._labels = table, table.columns
         super().__init__(title, table.shape, self._labels)
+        if table.implementation.is_pyarrow():
+            index = pandas_index(table.to_native().schema.metadata)
+            self.index = frozenset(j for j, name in enumerate(self._labels) if name in index)
 
     def column(self, position: int) -> Column:
         series = self._table.get_column(self._labels[position])
@@ -195,6 +220,8 @@ def as_frame(title: str, data: Any) -> AbstractFrame:
         return SparseFrame(title, data)
     if isinstance(data, Mapping):
         return ColumnsFrame(title, data.keys(), data.values())
+    if isinstance(data, np.ndarray) and (fields := data.dtype.names):
+        return ColumnsFrame(title, fields, (data[field] for field in fields))
     features = title == "X" and isinstance(data, jax.Array) and data.ndim == 2
     if features and (len(data.sharding.device_set) > 1 or platform_of(data) != "cpu"):
         return ShardedFrame(title, data)
@@ -204,7 +231,7 @@ def as_frame(title: str, data: Any) -> AbstractFrame:
     import narwhals as nw
 
     try:
-        table = nw.from_native(data, allow_series=True, pass_through=True)
+        table = nw.from_native(_in_usual_type(data), allow_series=True, pass_through=True)
     except nw.exceptions.DuplicateError as error:
         raise ValueError(f"{title} repeats a column name: {' '.join(str(error).split())}") from None
     if isinstance(table, nw.Series):
@@ -216,10 +243,37 @@ def as_frame(title: str, data: Any) -> AbstractFrame:
     return ArrayFrame(title, _as_array(title, data))
 
 
+def _in_usual_type(data: Any) -> Any:
+    """Arrow's and pandas' other containers, as the table or series that narwhals knows."""
+    if arrow := sys.modules.get("pyarrow"):
+        if isinstance(data, arrow.RecordBatch | arrow.RecordBatchReader):
+            return arrow.table(data)
+        if isinstance(data, arrow.Array):
+            return arrow.chunked_array([data])
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(data, pandas.api.extensions.ExtensionArray | pandas.Index):
+        return pandas.Series(data)
+    return data
+
+
+def _as_series_or_array(title: str, data: Any) -> Any:
+    """A series keeps its type, which may say that it is categorical."""
+    if not isinstance(data, np.ndarray | jax.Array | list | tuple | range):
+        import narwhals as nw
+
+        series = nw.from_native(_in_usual_type(data), allow_series=True, pass_through=True)
+        if isinstance(series, nw.Series):
+            return series
+    return _as_array(title, data)
+
+
 def _read_series(title: str, series: Any) -> Column:
     import narwhals as nw
 
-    if (dtype := series.dtype).is_numeric():
+    if (dtype := series.dtype).is_integer() and series.null_count():  # floats would round long ids
+        gaps = series.is_null().to_numpy()
+        return Column.of(title, np.ma.masked_array(series.fill_null(0).to_numpy(), gaps))
+    if dtype.is_numeric():
         return Column.of(title, series.to_numpy())  # its gaps arrive as NaN
     values = series.to_numpy()
     if values.dtype != object or dtype not in (nw.String, nw.Object):  # else the gaps are plain
@@ -243,8 +297,12 @@ def _all_of(positions: Sequence[int], count: int) -> bool:
     return list(positions) == list(range(count))
 
 
+def _is_real(dtype: np.dtype) -> bool:
+    return dtype.kind in "biuf" or is_narrow_float(dtype)
+
+
 def _floats(array: np.ndarray, positions: Sequence[int]) -> Any:
-    if array.dtype.kind not in "biuf":
+    if not _is_real(array.dtype):
         return None
     if not _all_of(positions, array.shape[1]):
         array = array[:, positions]

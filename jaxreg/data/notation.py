@@ -1,80 +1,177 @@
-"""Reads the text cells of a delimited file as numbers or truths, in the file's own notation."""
+"""Gives the cells of a text file their types. A cell is what it says, until its use needs more.
+
+Columns are typed from their distinct cells. Numbers are read in the file's own notation, and
+labels are never changed in a way that could merge two of them, or lose one to a gap.
+"""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from collections.abc import Collection, Sequence
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
-import numpy as np
+from jaxreg.data.categories import are_codes
+from jaxreg.data.spelling import GAP_WORDS, TRUTHS, as_moment, tidy
 
-from jaxreg.data.column import tidy
+GAPS = frozenset(("", *GAP_WORDS))
 
-GAPS = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
-
-_TRUTHS = {"true": True, "false": False}
 _GROUPING = {".": ", '’\N{NARROW NO-BREAK SPACE}", ",": ". '’\N{NARROW NO-BREAK SPACE}"}
 _NUMBER = {
     mark: re.compile(
         rf"[-−+]?(?=[{mark}]?\d)(\d*|[1-9]\d{{0,2}}([{grouping}]\d{{3}})+)([{mark}]\d*)?"
-        r"([eE][-+]?\d+)?"
+        r"([eE][-+]?\d+)?|[-+]?(?i:inf|infinity|nan)"
     )
     for mark, grouping in _GROUPING.items()
 }
+_PRINTED_WHOLE = re.compile(r"(0|-?[1-9][0-9]*)(\.0)?")
+_PRINTED = re.compile(r"[-+]?(?=\.?[0-9])(?:0|[1-9][0-9]*)?(?:\.([0-9]+))?(?:[eE][-+][0-9]+)?")
 
 
-def fitting_marks(cells: Collection[str]) -> set[str]:
-    """The decimal marks under which every cell is a number. Thousands come in groups of three."""
-    return {mark for mark, number in _NUMBER.items() if all(map(number.fullmatch, cells))}
+class Use(Enum):
+    ANY = auto()  # numbers or truths if all cells are, else a category
+    CLASSES = auto()  # the labels of a target
+    LEVELS = auto()  # a column that was declared categorical, or that names groups
+    LITERAL = auto()  # such a column, in which no word is taken for a gap on a guess
+    NUMBERS = auto()  # a numeric feature of a model
+    MATCHED = auto()  # a categorical feature of a model, which knows its levels
 
 
-def contents(cells: Iterable[str | None]) -> dict[str, str]:
-    """The tidied text of each distinct cell that is not a gap."""
-    return {cell: text for cell in set(cells) if cell and (text := tidy(cell)) not in GAPS}
+class Cell(NamedTuple):
+    text: str
+    quoted: bool = False
 
 
-def read_cells(
-    columns: Mapping[int, list[str | None]],
-    names: list[str],
-    *,
-    text: Collection[str],
-    decimal: str | None,
-    usual_decimal: str | None,
-) -> tuple[dict[int, np.ma.MaskedArray], str | None]:
-    """Give each column the type that all its cells have, but for those named in `text`.
+class Style(NamedTuple):
+    """How a file is written."""
 
-    A cell such as 1.234 has two readings. `decimal` decides, else the file's other columns do,
-    else `usual_decimal`. The mark is returned too, if it is known.
-    """
-    texts = {j: contents(cells) for j, cells in columns.items()}
-    marks = {j: fitting_marks(texts[j].values()) for j in columns if names[j] not in text}
-    proven = {min(fitting) for fitting in marks.values() if len(fitting) == 1}
-    decimal = decimal or (min(proven) if len(proven) == 1 else None)
-    arrays = {}
-    for j, cells in columns.items():
-        values: dict[str, Any] = texts[j]
-        if fitting := marks.get(j):
-            mark = min(fitting) if len(fitting) == 1 else decimal
-            values = _numbers(values, mark or _assume_mark(names[j], values, usual_decimal))
-        elif j in marks and all(value.lower() in _TRUTHS for value in values.values()):
-            values = {cell: _TRUTHS[value.lower()] for cell, value in values.items()}
-        filler = next(iter(values.values()), 0.0)
-        arrays[j] = np.ma.masked_array(
-            [values.get(cell or "", filler) for cell in cells],
-            mask=[cell not in values for cell in cells],
-            dtype=object if isinstance(filler, str) else None,
-        )
-    return arrays, decimal
+    separator: str = ","
+    decimal: str | None = None  # if it was named, or some column proves it
+    quotes_names: bool = False
+
+    @property
+    def likely_decimal(self) -> str | None:
+        return self.decimal or (None if self.separator == ";" else ".")
+
+    def marks_as_text(self, cell: Cell) -> bool:
+        """Whether it has quotes that the format did not call for."""
+        return cell.quoted and not any(sign in cell.text for sign in (self.separator, '"', "\n"))
 
 
-def _numbers(texts: dict[str, str], mark: str) -> dict[str, float]:
+class AmbiguousMarkError(ValueError):
+    """A number such as 1.234, in a file that does not show its decimal mark."""
+
+
+def fitting_marks(texts: Collection[str]) -> set[str]:
+    """The decimal marks under which every text is a number. Thousands come in groups of three."""
+    return {mark for mark, number in _NUMBER.items() if all(map(number.fullmatch, texts))}
+
+
+def contents(cells: Collection[Cell]) -> list[str]:
+    """The tidied texts that could not be gaps."""
+    return [text for cell in cells if (text := tidy(cell.text)) not in GAPS]
+
+
+def read_cells(cells: Sequence[Cell], use: Use, style: Style) -> list[Any]:
+    """The value of each of a column's distinct cells, all of one type, or None for a gap."""
+    if use in (Use.ANY, Use.NUMBERS) and (values := quantities(cells, use, style)):
+        return values[0]
+    gaps = _gap_words(cells, use, style)
+    texts = [tidy(cell.text) for cell in cells]
+    kept = [
+        None if not text or (text in gaps and not cell.quoted) else text
+        for cell, text in zip(cells, texts, strict=True)
+    ]
+    if use is Use.MATCHED:
+        return [text and cell.text for cell, text in zip(cells, kept, strict=True)]
+    if use in (Use.ANY, Use.NUMBERS) or any(style.marks_as_text(c) for c in cells if c.text):
+        return kept
+    # Among numbers or truths, every gap word is a gap.
+    labels = sorted({text for text in (texts if use is Use.LITERAL else contents(cells)) if text})
+    typed = _classes(labels, style) if use is Use.CLASSES else _levels(labels)
+    if not typed or (use is not Use.CLASSES and len(gaps) < len(set(texts) & set(GAP_WORDS))):
+        return kept
+    return list(map(dict(zip(labels, typed, strict=True)).get, texts))
+
+
+def quantities(cells: Sequence[Cell], use: Use, style: Style) -> tuple[list[Any], str] | None:
+    """The cells as truths, or as numbers and the decimal mark that mattered. None for text."""
+    texts = [tidy(cell.text) for cell in cells]
+    present = [text for text in texts if text not in GAPS]
+    marks = fitting_marks(present)
+    if not marks and not all(text.lower() in TRUTHS for text in present):
+        return None
+    if use is Use.ANY and _is_marked_as_text(cells, present, bool(marks), style):
+        return None
+    if not marks:
+        return [TRUTHS.get(text.lower()) for text in texts], ""
+    marked = [text for text in present if "," in text or "." in text]
+    mark = min(marks) if len(marks) == 1 else style.decimal or _assume_mark(marked, style)
     plain = str.maketrans(f"{mark}−", ".-", _GROUPING[mark])
-    return {cell: float(text.translate(plain)) for cell, text in texts.items()}
+    numbers = [None if text in GAPS else float(text.translate(plain)) for text in texts]
+    return numbers, mark if marked else ""
 
 
-def _assume_mark(name: str, texts: dict[str, str], usual_decimal: str | None) -> str:
-    doubtful = [t for t in texts.values() if "," in t or ("." in t and usual_decimal != ".")]
-    if doubtful:
-        raise ValueError(
-            f"column {name!r} holds {min(doubtful)}, whose mark may separate decimals or "
-            'thousands: name the decimal mark with decimal="point" or decimal="comma"'
+def _is_marked_as_text(
+    cells: Sequence[Cell], present: list[str], are_numbers: bool, style: Style
+) -> bool:
+    """By quotes or leading zeros. Numbers stay numbers where text would be no category either."""
+    quoted = [cell.text for cell in cells if cell.text and style.marks_as_text(cell)]
+    if quoted and len(quoted) >= len(present):
+        return not are_numbers or are_codes(present) or not GAPS.isdisjoint(quoted)
+    return are_codes(present) and any(text[0] == "0" and len(text) > 1 for text in present)
+
+
+def _assume_mark(marked: list[str], style: Style) -> str:
+    if doubtful := [text for text in marked if "," in text or style.likely_decimal != "."]:
+        raise AmbiguousMarkError(
+            f"holds {min(doubtful)}, whose mark may separate decimals or thousands: "
+            'name the decimal mark with decimal="point" or decimal="comma"'
         )
     return "."
+
+
+def _gap_words(cells: Sequence[Cell], use: Use, style: Style) -> set[str]:
+    """The words that are gaps in this column of text, unless they are in quotes.
+
+    NA is R's gap, and Namibia. A writer that quotes its text, as R does, leaves gaps bare. Any
+    other writes gaps in one way, so beside an empty cell or another such word, NA is text.
+    """
+    bare = {tidy(cell.text) for cell in cells if not cell.quoted}
+    if not (words := bare.intersection(GAP_WORDS)):
+        return words
+    if bare <= GAPS and (style.quotes_names or any(map(style.marks_as_text, cells))):
+        return words
+    has_empty = "" in bare or Cell("", quoted=True) in cells
+    if len(words) == 1 and not has_empty and use not in (Use.LITERAL, Use.MATCHED):
+        return words
+    return words.intersection(cell.text for cell in cells if cell.quoted)
+
+
+def _levels(texts: list[str]) -> list[Any] | None:
+    """The values of levels that a program printed, so that they get a data frame's names."""
+    values: list[Any]
+    if set(texts) <= {"true", "false", "True", "False"}:
+        values = [TRUTHS[text.lower()] for text in texts]
+    elif all(map(_PRINTED_WHOLE.fullmatch, texts)):
+        values = [int(text.removesuffix(".0")) for text in texts]
+    elif all(text.count(":") >= 2 and as_moment(text) is not None for text in texts):
+        values = list(map(as_moment, texts))
+    else:
+        return None
+    return values if len(set(values)) == len(texts) else None
+
+
+def _classes(texts: list[str], style: Style) -> list[Any] | None:
+    """Truths, or numbers if a program could have printed them all: not 02, nor 1.10 beside 1.1."""
+    if all(text.lower() in TRUTHS for text in texts):
+        return [TRUTHS[text.lower()] for text in texts]
+    if style.likely_decimal != "." or style.separator != ",":
+        texts = [text.replace(",", ".") for text in texts]
+    texts = [text.replace("−", "-") for text in texts]
+    if all(map(_PRINTED_WHOLE.fullmatch, texts)):
+        return [int(text.removesuffix(".0")) for text in texts]
+    decimals = [found[1] or "" for text in texts if (found := _PRINTED.fullmatch(text))]
+    are_shortest = not any(digits.endswith("0") and digits != "0" for digits in decimals)
+    if len(decimals) < len(texts) or not (are_shortest or len(set(map(len, decimals))) == 1):
+        return None
+    numbers = list(map(float, texts))
+    return list(map(int, numbers)) if all(map(float.is_integer, numbers)) else numbers

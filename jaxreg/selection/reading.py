@@ -1,10 +1,12 @@
 """From the user's X, y and options to checked data."""
 
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxreg.data.dataset import Dataset, prepare
 from jaxreg.data.hosts import ALONE, Hosts
@@ -35,7 +37,7 @@ def open_data(X: Any, y: Any, options: Options, also: Any = None) -> Any:
     """X, or its table if it names a file. The columns that the options name mark the header."""
     if not isinstance(X, str | PathLike):
         return X
-    from jaxreg.data.files import read_file
+    from jaxreg.data.files import label_uses, read_file
 
     def names(*values: Any) -> list[str]:
         lists = (value if isinstance(value, list | tuple) else [value] for value in values)
@@ -43,15 +45,30 @@ def open_data(X: Any, y: Any, options: Options, also: Any = None) -> Any:
 
     if isinstance(y, list | tuple) and len(set(map(str, y))) < len(y):
         y = None  # labels, not names
+    categorical = (
+        []
+        if options.categorical is None
+        else np.ravel(np.array(options.categorical, object)).tolist()
+    )
     named = (getattr(options, name) for name in DATA_OPTIONS if name != "missing")
-    text = names(options.categorical, options.groups)
-    return read_file(
+    uses = label_uses(
+        classes=names(y) if as_loss(options.loss).classifies else [],
+        groups=names(options.groups),
+        categorical=names(categorical),
+        drops=options.missing == "drop",
+    )
+    frame = read_file(
         Path(X),
-        wanted=names(y, also, *named),
-        text=text,
+        wanted=names(y, also, categorical, *named),
+        uses=uses,
         decimal=options.decimal,
         encoding=options.encoding,
     )
+    if all(isinstance(key, str) for key in categorical):
+        return frame
+    # Only now are positions known by name, and their labels were read as numbers.
+    by_name = [(frame.names or ())[position] for position in frame.positions(categorical)]
+    return open_data(X, y, replace(options, categorical=by_name), also)
 
 
 def read_data(X: Any, y: Any, options: Options, hosts: Hosts = ALONE) -> Dataset:
