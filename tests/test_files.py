@@ -131,6 +131,19 @@ def test_a_cell_means_the_same_wherever_it_stands(read, monkeypatch, piece, earl
     assert read("a,b\n" + "".join(rows[::-1]))["a"][1::-1] == expected
 
 
+@pytest.mark.parametrize("piece", [2**24, 100])
+def test_a_late_number_settles_the_decimal_mark(read, monkeypatch, piece):
+    monkeypatch.setattr(delimited, "PIECE", piece)
+    early = "a;b\n" + "1;2\n" * 100
+    assert read(early + "1.250;2,5\n")["a"][-1] == 1250
+    assert read(early + "1.250;2.5\n")["a"][-1] == 1.25
+    assert read(early + "1,250;2.5\n")["a"][-1] == 1250
+    for cell in ("1.250", "1,250"):
+        with pytest.raises(ValueError, match="whose mark may separate"):
+            read(early + f"{cell};2\n")
+    assert read("a;b\n" + "1;2,5\n" * 100 + "1.250;3\n")["a"][-1] == 1250
+
+
 def test_many_padded_numbers_are_numbers(read):
     assert read("day\n" + "".join(f"{day:02}\n" for day in range(1, 32)))["day"] == [*range(1, 32)]
 

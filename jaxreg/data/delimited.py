@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from itertools import count, islice
 from pathlib import Path
@@ -19,20 +19,21 @@ from jaxreg.data.notation import (
     AmbiguousMarkError,
     Cell,
     Style,
+    Survey,
     Use,
-    contents,
-    fitting_marks,
     quantities,
 )
-from jaxreg.data.pieces import Piece
+from jaxreg.data.pieces import Piece, Plain
 from jaxreg.data.text_table import Kind, TextTable
 
 TOP_LINES = 50  # the header is among them; as many rows below it show how the file is written
 SAMPLE = 2**18  # characters or cells beyond which no more lines are looked at for either
 PIECE = 2**24  # characters that are parsed at a time
+LONGEST_CELL = 100_000  # lines by which a piece may grow to reach a closing quote
 WIDE = 2000  # columns beyond which DuckDB's cost for each outweighs its speed
 
-_BLANK_LINE = re.compile(r"\n +(?=\n|\Z)")
+_KINDS = {"": Kind.WHOLE, ".": Kind.POINT, ",": Kind.COMMA}  # by the decimal mark
+_BLANK_LINE = re.compile(r"\n  *(?=\n|\Z)")
 
 
 class Reading(NamedTuple):
@@ -84,11 +85,12 @@ def _pieces(first: str, file: TextIO) -> Iterator[str]:
     while text := first + file.read(PIECE) + file.readline():
         # An odd count of quotes is a cell of several lines, unless it goes on and on: 5" disks.
         more = []
-        for line in islice(file, 100_000 * (text.count('"') % 2)):
+        for line in islice(file, LONGEST_CELL if '"' in text and text.count('"') % 2 else 0):
             more.append(line)
             if line.count('"') % 2:
                 break
-        yield _BLANK_LINE.sub("\n", "".join(["\n", text, *more]))[1:]
+        text += "".join(more)
+        yield _BLANK_LINE.sub("\n", f"\n{text}")[1:] if " " in text else text
         first = ""
 
 
@@ -97,7 +99,7 @@ def _parse(
     scratch: Path,
     text: str,
     header: Header,
-    plain: Sequence[int],
+    plain: Plain,
 ) -> Piece:
     if len(header.names) <= WIDE:
         with suppress(duckdb.InvalidInputException):  # a faulty line, or one of megabytes
@@ -117,15 +119,15 @@ class _Reader:
             for j, name in enumerate(header.names)
             if name in as_written
         }
-        self.plain: list[int] = []  # the columns that the parser can probably convert itself
+        self.plain = Plain([], ".")
         self._sampled = self._may_be_codes = False
         self._quotes = True  # say something, unless every cell has them
 
     def escape(self, text: str) -> str:
         if not self._sampled:
             self._sample(text)
-        separator = self._header.separator
-        return pieces.escape(text, separator, quotes=self._quotes, zeros=self._may_be_codes)
+            self._sampled = True
+        return self._escaped(text)
 
     def add(self, piece: Piece) -> None:
         numbers, cells = piece
@@ -145,30 +147,31 @@ class _Reader:
         if empty.any() and not to_predict:
             numbers, cells = numbers[~empty], {j: own[~empty] for j, own in cells.items()}
             empty = empty[~empty]
-        kinds = _kinds_of(numbers)
+        kinds = _kinds_of(numbers, self.plain.decimal)
         self._convert(numbers, cells, kinds)
         ends = np.flatnonzero(~empty | self._how.keeps_last_gaps)
         table.add(numbers, kinds, used=int(ends[-1]) + 1 if len(ends) else 0)
 
     def _sample(self, text: str) -> None:
-        header, style = self._header, self.table.style
+        """Learn from the first rows how the file is written, and which columns are plain."""
+        header, table = self._header, self.table
         rows = min(max(SAMPLE // len(header.names), 2), TOP_LINES)
         start = "".join(islice(pieces.lines(text), rows))
         escaped = pieces.escape(start, header.separator, quotes=True, zeros=False)
-        columns = [
-            [pieces.cell_of(cell, quotes=True) for cell in set(column)]
-            for column in pieces.complete_columns(escaped, header)
-        ]
-        self._sampled = True
-        self._quotes = not columns or any(c.text and not c.quoted for own in columns for c in own)
-        marks = [fitting_marks(contents(cells)) for cells in columns]
-        if style.likely_decimal != "." or {","} in marks:
+        columns = pieces.complete_columns(escaped, header)
+        filled = [cell for column in columns for cell in column if cell]
+        self._quotes = not (filled and all(cell.startswith('"') for cell in filled))
+        if not self._quotes:
+            columns = pieces.complete_columns(self._escaped(start), header)
+        distinct = {j: list(set(own)) for j, own in enumerate(columns) if j not in self._codes}
+        surveys = {j: self._survey(cells) for j, cells in distinct.items()}
+        table.style = table.style.shown_by(surveys.values())
+        mark = table.style.likely_decimal
+        if mark is None or mark == header.separator:
             return
-        for j, cells in enumerate(columns):
-            texts, quoted = contents(cells), self._quotes and any(cell.quoted for cell in cells)
-            if marks[j] and not quoted and j not in self._codes and "," not in "".join(texts):
-                self.plain.append(j)
-                self._may_be_codes |= bool(header.names[j]) and are_codes(texts)
+        plain = [j for j, cells in distinct.items() if _are_plain(cells, surveys[j], mark)]
+        self.plain = Plain(plain, mark)
+        self._may_be_codes = any(header.names[j] and are_codes(surveys[j].present) for j in plain)
 
     def _convert(
         self, numbers: np.ndarray, cells: dict[int, np.ndarray], kinds: np.ndarray
@@ -176,16 +179,16 @@ class _Reader:
         """Put the `cells` into `numbers`, as their values or their codes."""
         table = self.table
         distinct = {j: list(set(own.tolist())) for j, own in cells.items() if j not in self._codes}
-        read = {j: [self._cell(cell) for cell in own] for j, own in distinct.items()}
-        marks = {j: fitting_marks(contents(own)) for j, own in read.items()}
-        proven = {min(fitting) for fitting in marks.values() if len(fitting) == 1}
-        if not table.style.decimal:
-            proven = {"."} if (kinds & Kind.POINT).any() else proven
-            table.style = table.style._replace(decimal=min(proven) if len(proven) == 1 else None)
+        surveys = {j: self._survey(own) for j, own in distinct.items()}
+        if not table.style.decimal and (kinds == _KINDS[self.plain.decimal]).any():
+            table.style = table.style._replace(decimal=self.plain.decimal)
+        table.style = table.style.shown_by(surveys.values())
         for j, own in cells.items():
             converted = None
             with suppress(AmbiguousMarkError):  # later rows may settle it
-                converted = j in read and quantities(read[j], self._how.usual_use, table.style)
+                converted = j in surveys and quantities(
+                    surveys[j], self._how.usual_use, table.style
+                )
             if converted:
                 values, mark = converted
                 lookup = dict(zip(distinct[j], np.array(values, float).tolist(), strict=True))
@@ -197,29 +200,46 @@ class _Reader:
             if not converted:
                 known = table.cells.setdefault(j, [])
                 known += map(self._cell, islice(lookup, len(known), None))
-        self.plain = [j for j in self.plain if j not in cells or self._is_plain(j, distinct, marks)]
+        # One column that a parser cannot convert may have stopped it converting the rest.
+        columns, mark = self.plain
+        still_plain = (
+            j
+            for j in columns
+            if j not in self._codes
+            and (j not in cells or _are_plain(distinct[j], surveys[j], mark))
+        )
+        self.plain = Plain(list(still_plain) if mark == (table.style.decimal or mark) else [], mark)
 
-    def _is_plain(self, j: int, distinct: dict[int, list[str]], marks: dict[int, set[str]]) -> bool:
-        """Whether the parser could have converted this column, had another not stopped it."""
-        signs = set("".join(distinct.get(j, ())))
-        is_pointed = self.table.style.likely_decimal == "." and "." in marks.get(j, ())
-        return is_pointed and j not in self._codes and signs.isdisjoint("_\",'’−")
+    def _escaped(self, text: str) -> str:
+        separator = self._header.separator
+        return pieces.escape(text, separator, quotes=self._quotes, zeros=self._may_be_codes)
+
+    def _survey(self, escaped: list[str]) -> Survey:
+        if '"' in (joined := "".join(escaped)) or "_" in joined:
+            return Survey.of(list(map(self._cell, escaped)), self.table.style)
+        return Survey.of_bare(escaped)
 
     def _cell(self, escaped: str) -> Cell:
         return pieces.cell_of(escaped, quotes=self._quotes)
 
 
-def _kinds_of(numbers: np.ndarray) -> np.ndarray:
+def _are_plain(escaped: list[str], survey: Survey, mark: str) -> bool:
+    """Whether these are numbers with this decimal mark, and no other sign that stops a parser."""
+    signs = set("".join(escaped)) - {mark}
+    return mark in survey.marks and signs.isdisjoint("_\".,'’−\N{NARROW NO-BREAK SPACE}")
+
+
+def _kinds_of(numbers: np.ndarray, mark: str) -> np.ndarray:
     fractional = (np.floor(numbers) < numbers).any(axis=0)
     kinds = np.where(np.isnan(numbers).all(axis=0), Kind.GAPS, Kind.WHOLE)
-    return np.where(fractional, Kind.POINT, kinds)
+    return np.where(fractional, _KINDS[mark], kinds)
 
 
 def _kind_of(values: list[float | None], mark: str) -> Kind:
     first = next((value for value in values if value is not None), None)
     if first is None or isinstance(first, bool):
         return Kind.GAPS if first is None else Kind.TRUTH
-    return {"": Kind.WHOLE, ".": Kind.POINT, ",": Kind.COMMA}[mark]
+    return _KINDS[mark]
 
 
 def _are_blank(cells: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ labels are never changed in a way that could merge two of them, or lose one to a
 """
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from jaxreg.data.spelling import GAP_WORDS, TRUTHS, as_moment, tidy
 
 GAPS = frozenset(("", *GAP_WORDS))
 
+# Thousands come in groups of three.
 _GROUPING = {".": ", '’\N{NARROW NO-BREAK SPACE}", ",": ". '’\N{NARROW NO-BREAK SPACE}"}
 _NUMBER = {
     mark: re.compile(
@@ -51,6 +52,11 @@ class Style(NamedTuple):
     def likely_decimal(self) -> str | None:
         return self.decimal or (None if self.separator == ";" else ".")
 
+    def shown_by(self, surveys: Iterable["Survey"]) -> "Style":
+        """With the decimal mark, if it was unknown and these columns prove it."""
+        proven = {min(survey.marks) for survey in surveys if len(survey.marks) == 1}
+        return self if self.decimal or len(proven) != 1 else self._replace(decimal=min(proven))
+
     def marks_as_text(self, cell: Cell) -> bool:
         """Whether it has quotes that the format did not call for."""
         return cell.quoted and not any(sign in cell.text for sign in (self.separator, '"', "\n"))
@@ -60,46 +66,55 @@ class AmbiguousMarkError(ValueError):
     """A number such as 1.234, in a file that does not show its decimal mark."""
 
 
-def fitting_marks(texts: Collection[str]) -> set[str]:
-    """The decimal marks under which every text is a number. Thousands come in groups of three."""
-    return {mark for mark, number in _NUMBER.items() if all(map(number.fullmatch, texts))}
+class Survey(NamedTuple):
+    """What a column's distinct cells could be."""
 
+    texts: list[str]  # tidied
+    present: list[str]  # those that could not be gaps
+    marks: set[str]  # the decimal marks under which all of these are numbers
+    quoted: list[str]  # those that quotes mark as text
 
-def contents(cells: Collection[Cell]) -> list[str]:
-    """The tidied texts that could not be gaps."""
-    return [text for cell in cells if (text := tidy(cell.text)) not in GAPS]
+    @classmethod
+    def of(cls, cells: Collection[Cell], style: Style) -> "Survey":
+        quoted = [cell.text for cell in cells if cell.text and style.marks_as_text(cell)]
+        return cls.of_bare([cell.text for cell in cells])._replace(quoted=quoted)
+
+    @classmethod
+    def of_bare(cls, cells: Collection[str]) -> "Survey":
+        texts = list(map(tidy, cells))
+        present = [text for text in texts if text not in GAPS]
+        marks = {mark for mark, number in _NUMBER.items() if all(map(number.fullmatch, present))}
+        return cls(texts, present, marks, [])
 
 
 def read_cells(cells: Sequence[Cell], use: Use, style: Style) -> list[Any]:
     """The value of each of a column's distinct cells, all of one type, or None for a gap."""
-    if use in (Use.ANY, Use.NUMBERS) and (values := quantities(cells, use, style)):
+    survey = Survey.of(cells, style)
+    if use in (Use.ANY, Use.NUMBERS) and (values := quantities(survey, use, style)):
         return values[0]
-    gaps = _gap_words(cells, use, style)
-    texts = [tidy(cell.text) for cell in cells]
+    texts, gaps = survey.texts, _gap_words(cells, use, style)
     kept = [
         None if not text or (text in gaps and not cell.quoted) else text
         for cell, text in zip(cells, texts, strict=True)
     ]
     if use is Use.MATCHED:
         return [text and cell.text for cell, text in zip(cells, kept, strict=True)]
-    if use in (Use.ANY, Use.NUMBERS) or any(style.marks_as_text(c) for c in cells if c.text):
+    if use in (Use.ANY, Use.NUMBERS) or survey.quoted:
         return kept
     # Among numbers or truths, every gap word is a gap.
-    labels = sorted({text for text in (texts if use is Use.LITERAL else contents(cells)) if text})
+    labels = sorted({text for text in (texts if use is Use.LITERAL else survey.present) if text})
     typed = _classes(labels, style) if use is Use.CLASSES else _levels(labels)
     if not typed or (use is not Use.CLASSES and len(gaps) < len(set(texts) & set(GAP_WORDS))):
         return kept
     return list(map(dict(zip(labels, typed, strict=True)).get, texts))
 
 
-def quantities(cells: Sequence[Cell], use: Use, style: Style) -> tuple[list[Any], str] | None:
+def quantities(survey: Survey, use: Use, style: Style) -> tuple[list[Any], str] | None:
     """The cells as truths, or as numbers and the decimal mark that mattered. None for text."""
-    texts = [tidy(cell.text) for cell in cells]
-    present = [text for text in texts if text not in GAPS]
-    marks = fitting_marks(present)
+    texts, present, marks, _ = survey
     if not marks and not all(text.lower() in TRUTHS for text in present):
         return None
-    if use is Use.ANY and _is_marked_as_text(cells, present, bool(marks), style):
+    if use is Use.ANY and _is_marked_as_text(survey):
         return None
     if not marks:
         return [TRUTHS.get(text.lower()) for text in texts], ""
@@ -110,11 +125,9 @@ def quantities(cells: Sequence[Cell], use: Use, style: Style) -> tuple[list[Any]
     return numbers, mark if marked else ""
 
 
-def _is_marked_as_text(
-    cells: Sequence[Cell], present: list[str], are_numbers: bool, style: Style
-) -> bool:
+def _is_marked_as_text(survey: Survey) -> bool:
     """By quotes or leading zeros. Numbers stay numbers where text would be no category either."""
-    quoted = [cell.text for cell in cells if cell.text and style.marks_as_text(cell)]
+    _, present, are_numbers, quoted = survey
     if quoted and len(quoted) >= len(present):
         return not are_numbers or are_codes(present) or not GAPS.isdisjoint(quoted)
     return are_codes(present) and any(text[0] == "0" and len(text) > 1 for text in present)

@@ -8,7 +8,7 @@ import csv
 import glob
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,12 +17,19 @@ import numpy as np
 
 from jaxreg.data.header import Header
 from jaxreg.data.notation import GAPS, Cell
-from jaxreg.data.spelling import GAP_WORDS
 
 MAX_CELL = 2**31 - 1  # characters; the most that the csv module allows everywhere
 
 _AS_NAN: Any = dict.fromkeys(GAPS, "nan")
+_SWAPPED_MARKS = str.maketrans(",.", ".,")
 _ESCAPE = re.compile("_(_?)")
+
+
+class Plain(NamedTuple):
+    """The columns that a parser can probably convert itself."""
+
+    columns: list[int]
+    decimal: str
 
 
 class Piece(NamedTuple):
@@ -45,12 +52,19 @@ def escape(text: str, separator: str, *, quotes: bool, zeros: bool) -> str:
     text = text.replace("_", "__")
     if quotes:
         text = text.replace('"', '"""')
-    if zeros:
+    if zeros and _has_leading_zero(text, separator):
         text, end = f"\n{text}", re.escape(separator)
         for start in (separator, "\n"):  # apart, since a fixed start is found much faster
             text = re.sub(rf"{re.escape(start)}0(?=[0-9]+(?![^{end}\n]))", f"{start}_0", text)
         text = text[1:]
     return text
+
+
+def _has_leading_zero(text: str, separator: str) -> bool:
+    """A quick test that spares most pieces the pattern."""
+    codes = np.frombuffer(f"\n{text}".encode(), np.uint8)
+    before = codes[np.flatnonzero((codes[1:-1] == ord("0")) & (codes[2:] - ord("0") < 10))]
+    return bool(((before == ord(separator)) | (before == ord("\n"))).any())
 
 
 def cell_of(escaped: str, *, quotes: bool) -> Cell:
@@ -74,13 +88,13 @@ def split_in_duckdb(
     scratch: Path,
     text: str,
     header: Header,
-    plain: Sequence[int],
+    plain: Plain,
 ) -> Piece:
     """Ten times as fast as Python, on up to some thousand columns. `scratch` is overwritten."""
     width = len(header.names)
 
-    def read(plain: Sequence[int], gaps: Iterable[str]) -> duckdb.DuckDBPyRelation:
-        types = {f"c{j}": "VARCHAR" for j in range(width)} | {f"c{j}": "DOUBLE" for j in plain}
+    def read(numeric: Sequence[int], gaps: Iterable[str]) -> duckdb.DuckDBPyRelation:
+        types = {f"c{j}": "VARCHAR" for j in range(width)} | {f"c{j}": "DOUBLE" for j in numeric}
         # DuckDB gets the rows alone, so it can be strict: left to guess, it skips ragged ones.
         return database.read_csv(
             glob.escape(str(scratch)),
@@ -91,21 +105,26 @@ def split_in_duckdb(
             quotechar='"',
             escapechar='"',
             na_values=list(gaps),
+            decimal=plain.decimal,
             columns=types,
         )
 
+    def converted() -> list[Any]:
+        """DuckDB has one list of gap words for all columns, and text must keep its NA."""
+        texts = sorted(set(range(width)).difference(plain.columns))
+        if texts:
+            with suppress(duckdb.ConversionException):
+                return list(read(plain.columns, [""]).fetchnumpy().values())
+        columns = read(plain.columns, sorted(GAPS)).fetchnumpy()
+        if lost := [f"c{j}" for j in texts if np.ma.is_masked(columns[f"c{j}"])]:
+            columns |= read((), [""]).select(*lost).fetchnumpy()
+        return list(columns.values())
+
     scratch.write_text(text, encoding="utf-8")
     try:
-        columns: list[Any] = list(read(plain, sorted(GAPS)).fetchnumpy().values())
+        columns = converted()
     except duckdb.ConversionException:
         columns = list(read((), [""]).fetchnumpy().values())
-    else:
-        # DuckDB has one list of gap words for all columns, so those of text are read again.
-        lost = [j for j, own in enumerate(columns) if own.dtype == object and np.ma.is_masked(own)]
-        if lost and any(word in text for word in GAP_WORDS):
-            again = read((), [""]).select(*(f"c{j}" for j in lost)).fetchnumpy()
-            for j, column in zip(lost, again.values(), strict=True):
-                columns[j] = column
     piece = Piece(np.empty((len(columns[0]), width), order="F"), {})
     for j, column in enumerate(columns):
         if column.dtype.kind == "f":
@@ -115,7 +134,7 @@ def split_in_duckdb(
     return piece
 
 
-def split_in_python(text: str, header: Header, plain: Sequence[int]) -> Piece:
+def split_in_python(text: str, header: Header, plain: Plain) -> Piece:
     """For any number of columns and any length of line. It names the line of a fault."""
     width = len(header.names)
     cells = np.array(list(_rows(text, header)), object).reshape(-1, width)
@@ -124,6 +143,8 @@ def split_in_python(text: str, header: Header, plain: Sequence[int]) -> Piece:
 
     def convert(columns: np.ndarray) -> None:
         block: list[Any] = cells[:, columns].ravel().tolist()
+        if plain.decimal == ",":
+            block = [cell.translate(_SWAPPED_MARKS) for cell in block]
         try:
             values = np.fromiter(map(float, map(_AS_NAN.get, block, block)), np.float64, len(block))
         except ValueError:
@@ -133,7 +154,7 @@ def split_in_python(text: str, header: Header, plain: Sequence[int]) -> Piece:
             numbers[:, columns] = values.reshape(len(cells), len(columns))
             is_text[columns] = False
 
-    convert(np.array(plain, int))
+    convert(np.array(plain.columns, int))
     return Piece(numbers, {j: cells[:, j] for j in np.flatnonzero(is_text).tolist()})
 
 

@@ -22,7 +22,7 @@ class Written(NamedTuple):
 
     def typed_if_exact(self) -> "Written":
         """Text as integers or floats, if those are spelt the same: not 004000, nor 1.50."""
-        cells = set(self.cells) - {None} if self.type == "VARCHAR" else set()
+        cells = {cell for cell in self.cells if cell is not None and self.type == "VARCHAR"}
         for kind, dtype in (("BIGINT", np.int64), ("DOUBLE", np.float64)):
             with suppress(ValueError, OverflowError):
                 if cells and all(str(dtype(cell)) == cell for cell in cells):
