@@ -297,3 +297,35 @@ def test_names_with_outer_spaces_find_each_other(tmp_path):
     frame = pd.DataFrame({" a ": [1, 2, 4], "b": [0, 1, 0], "b ": [1, 1, 0], "y": [1, 3, 2]})
     frame.to_csv(path := tmp_path / "table.csv", index=False)
     assert_allclose(fit(path).predict(frame), fit(frame).predict(path), atol=1e-5)
+
+
+def test_quoted_text_alone_in_a_file_is_text(tmp_path):
+    model = fit({"c": ["NA", "BW", None], "y": [0, 20, 10]})
+    pyarrow.csv.write_csv(pa.table({"c": ["NA", None, "NA"]}), path := tmp_path / "new.csv")
+    assert_allclose(model.predict(path), [0, 10, 0], atol=1e-5)
+
+
+def test_blank_lines_at_the_end_are_no_rows(tmp_path):
+    model = fit({"x": [1, 3, None]}, [1, 3, 2], missing="mean")
+    (path := tmp_path / "new.csv").write_text('x\n1\n\n3\n""\n\n \n')
+    assert_allclose(model.predict(path), [1, 2, 3, 2], atol=1e-5)
+
+
+def test_a_model_without_names_finds_its_levels_in_a_file(tmp_path):
+    model = fit(np.array(["1.1", "1.10", "02"]), [1, 5, 2], categorical=0)
+    (path := tmp_path / "new.csv").write_text("version\n1.10\n1.1\n")
+    assert_allclose(model.predict(path), [5, 1], atol=1e-5)
+
+
+def test_a_copied_feature_still_shows_the_decimal_mark(tmp_path):
+    model = fit({"a": [1, 2, 4], "b": [0, 1, 0]}, [1, 3, 4]).model
+    (path := tmp_path / "new.tsv").write_text("a\tb\n1.250\t2,5\n")
+    assert_allclose(model.predict(model.features.open(path, keep=["b"])), [1252.5])
+
+
+def test_estimators_keep_the_names_of_batches_and_records():
+    frame = pd.DataFrame({"a": [1, 2, 4, 3], "c": list("uvuv")})
+    estimator = jaxreg.RegularizedRegressor(lams=1e-8, cv=None)
+    for X in (pa.record_batch(frame), frame.to_records(index=False)):
+        assert estimator.fit(X, [1, 3, 4, 4]).model_.feature_names == ("a", "c=v")
+        assert_allclose(estimator.predict(X), [1, 3, 4, 4], atol=1e-5)

@@ -119,3 +119,29 @@ def test_a_failed_save_keeps_the_old_file(tmp_path):
         model.save(tmp_path / "absent" / "model.npz")
     assert path.read_bytes() == content
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("saved", "given"),
+    [
+        (
+            ["2024-01-01T00:00:00.000000", "2024-01-02T00:00:00.000000"],
+            np.array([19723, 19724], "M8[D]"),
+        ),
+        (
+            ["3600000000 microsecon", "129600000000 microsec"],
+            np.array([3600e6, 129600e6], int).astype("m8[us]"),
+        ),
+        (["", "red"], np.array(["", "red"])),
+        (["red", None], ["red", "NA"]),
+    ],
+)
+def test_levels_as_version_1_spelt_them_still_match(saved, given):
+    model = jaxreg.load(VERSION_1)
+    (index,) = model.features.levels
+    respelt = replace(model, features=replace(model.features, levels={index: tuple(saved)}))
+    rows = {"size": [2.0, 2.0], "shift": [0.0, 0.0]}
+    assert_array_equal(
+        respelt.predict_proba(rows | {"colour": given}),
+        model.predict_proba(rows | {"colour": ["blue", "red"]}),
+    )

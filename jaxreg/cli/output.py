@@ -109,13 +109,18 @@ def _zones_for_pandas(columns: Columns) -> str:
             "name": name,
             "field_name": name,
             "pandas_type": "datetimetz",
-            "numpy_type": "datetime64[ns]" if "NS" in str(column.type) else "datetime64[us]",
+            "numpy_type": "datetime64[ns]",
             "metadata": {"timezone": column.zone},
         }
         for name, column in columns.items()
-        if isinstance(column, Written) and column.zone
+        if isinstance(column, Written) and column.zone and all(map(_fits_nanoseconds, column.cells))
     ]
     return json.dumps({"index_columns": [], "column_indexes": [], "columns": zoned})
+
+
+def _fits_nanoseconds(time: str | None) -> bool:
+    """pyarrow reads a column with a noted zone in that unit, which spans only these years."""
+    return time is None or "1678" <= time < "2262"
 
 
 def _write_delimited(columns: Columns, file: TextIO, separator: str) -> None:

@@ -122,8 +122,8 @@ class Column:
         if self.values.dtype.kind in "biufmM":
             return np.unique(self.values, return_inverse=True)[1]
         levels, codes = self.levels()
-        if None not in (numbers := list(map(as_number, levels))):
-            return np.unique(np.array(numbers), return_inverse=True)[1][codes]
+        if all(str(level).isdecimal() for level in levels):
+            return np.unique(self.numbers(), return_inverse=True)[1]
         moments = [_moment_of(str(level)) for level in levels]
         if None in moments:
             row = np.array([moment is None for moment in moments])[codes].argmax()

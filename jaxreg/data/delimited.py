@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from itertools import count, islice
 from pathlib import Path
@@ -21,9 +21,12 @@ from jaxreg.data.notation import (
     Style,
     Survey,
     Use,
+    Uses,
     quantities,
+    uses_by_name,
 )
 from jaxreg.data.pieces import Piece, Plain
+from jaxreg.data.spelling import as_number
 from jaxreg.data.text_table import Kind, TextTable
 
 TOP_LINES = 50  # the header is among them; as many rows below it show how the file is written
@@ -40,7 +43,7 @@ class Reading(NamedTuple):
     """The options of `read_file`."""
 
     wanted: Collection[str]
-    uses: Mapping[str, Use]
+    uses: Uses
     usual_use: Use
     kept: Collection[str]  # are stored as written, whatever their use
     decimal: str | None
@@ -54,22 +57,25 @@ def read_delimited(
         top = _top_lines(file)
         header = find_header(top, how.wanted)
         header = header._replace(names=respell(header.names, how.wanted))
-        quotes_names = top[header.last_line - 1].rstrip().endswith(f'"{header.names[-1]}"')
-        style = Style(header.separator, how.decimal)
-        style = style._replace(
-            quotes_names=style.marks_as_text(Cell(header.names[-1], quotes_names))
-        )
-        reader = _Reader(header, style, how)
+        how = how._replace(uses=uses_by_name(how.uses, list(filter(None, header.names))))
+        reader = _Reader(header, _style(header, top[header.last_line - 1], how.decimal), how)
         for text in _pieces("".join(top[header.last_line :]), file):
             escaped = reader.escape(text)
             reader.add(_parse(database, Path(folder, "rows.csv"), escaped, header, reader.plain))
             header = header._replace(last_line=header.last_line + text.count("\n"))
     table = reader.table
     if mixed := table.mixed():  # their first pieces were converted, and are needed as written
-        return read_delimited(database, open_text, how._replace(kept={*how.kept, *mixed}))
+        how = how._replace(kept={*how.kept, *mixed}, decimal=table.style.decimal)
+        return read_delimited(database, open_text, how)
     if how.usual_use is Use.ANY:
         _refuse_totals(table.numeric_blocks())
     return table
+
+
+def _style(header: Header, line: str, decimal: str | None) -> Style:
+    style, name = Style(header.separator, decimal), header.names[-1]
+    quoted = line.rstrip().endswith(f'"{name}"')
+    return style._replace(quotes_names=style.marks_as_text(Cell(name, quoted)))
 
 
 def _top_lines(file: TextIO) -> list[str]:
@@ -82,6 +88,8 @@ def _top_lines(file: TextIO) -> list[str]:
 
 
 def _pieces(first: str, file: TextIO) -> Iterator[str]:
+    """Whole rows, without the blank lines that end the file."""
+    blank_lines = ""
     while text := first + file.read(PIECE) + file.readline():
         # An odd count of quotes is a cell of several lines, unless it goes on and on: 5" disks.
         more = []
@@ -89,9 +97,14 @@ def _pieces(first: str, file: TextIO) -> Iterator[str]:
             more.append(line)
             if line.count('"') % 2:
                 break
-        text += "".join(more)
-        yield _BLANK_LINE.sub("\n", f"\n{text}")[1:] if " " in text else text
-        first = ""
+        first, text = "", blank_lines + text + "".join(more)
+        text = _BLANK_LINE.sub("\n", f"\n{text}")[1:] if " " in text else text
+        end = len(text)
+        while end and text[end - 1] == "\n":
+            end -= 1
+        blank_lines = text[end + 1 :] if end else text
+        if end:
+            yield text[: end + 1]
 
 
 def _parse(
@@ -159,17 +172,20 @@ class _Reader:
         start = "".join(islice(pieces.lines(text), rows))
         escaped = pieces.escape(start, header.separator, quotes=True, zeros=False)
         columns = pieces.complete_columns(escaped, header)
-        filled = [cell for column in columns for cell in column if cell]
-        self._quotes = not (filled and all(cell.startswith('"') for cell in filled))
-        if not self._quotes:
+        if _quotes_everything(columns[0 if header.names[0] else 1 :]):  # R quotes its row names
+            self._quotes, table.style = False, table.style._replace(quotes_names=False)
             columns = pieces.complete_columns(self._escaped(start), header)
-        distinct = {j: list(set(own)) for j, own in enumerate(columns) if j not in self._codes}
+        distinct = {j: list(set(own)) for j, own in enumerate(columns) if self._is_open(j)}
         surveys = {j: self._survey(cells) for j, cells in distinct.items()}
         table.style = table.style.shown_by(surveys.values())
         mark = table.style.likely_decimal
         if mark is None or mark == header.separator:
             return
-        plain = [j for j, cells in distinct.items() if _are_plain(cells, surveys[j], mark)]
+        plain = [
+            j
+            for j, cells in distinct.items()
+            if j not in self._codes and _are_plain(cells, surveys[j], mark)
+        ]
         self.plain = Plain(plain, mark)
         self._may_be_codes = any(header.names[j] and are_codes(surveys[j].present) for j in plain)
 
@@ -178,7 +194,7 @@ class _Reader:
     ) -> None:
         """Put the `cells` into `numbers`, as their values or their codes."""
         table = self.table
-        distinct = {j: list(set(own.tolist())) for j, own in cells.items() if j not in self._codes}
+        distinct = {j: list(set(own.tolist())) for j, own in cells.items() if self._is_open(j)}
         surveys = {j: self._survey(own) for j, own in distinct.items()}
         if not table.style.decimal and (kinds == _KINDS[self.plain.decimal]).any():
             table.style = table.style._replace(decimal=self.plain.decimal)
@@ -186,7 +202,7 @@ class _Reader:
         for j, own in cells.items():
             converted = None
             with suppress(AmbiguousMarkError):  # later rows may settle it
-                converted = j in surveys and quantities(
+                converted = j not in self._codes and quantities(
                     surveys[j], self._how.usual_use, table.style
                 )
             if converted:
@@ -210,6 +226,11 @@ class _Reader:
         )
         self.plain = Plain(list(still_plain) if mark == (table.style.decimal or mark) else [], mark)
 
+    def _is_open(self, j: int) -> bool:
+        """Whether this column may be numbers, and so may show the decimal mark."""
+        name = self._header.names[j]
+        return j not in self._codes or (name in self._how.kept and name not in self._how.uses)
+
     def _escaped(self, text: str) -> str:
         separator = self._header.separator
         return pieces.escape(text, separator, quotes=self._quotes, zeros=self._may_be_codes)
@@ -221,6 +242,14 @@ class _Reader:
 
     def _cell(self, escaped: str) -> Cell:
         return pieces.cell_of(escaped, quotes=self._quotes)
+
+
+def _quotes_everything(columns: list[tuple[str, ...]]) -> bool:
+    """Whether every cell is in quotes, even numbers."""
+    cells = [cell for own in columns for cell in own if cell]
+    if not all(cell.startswith('"') for cell in cells):
+        return False
+    return any(as_number(cell.strip('"')) is not None for cell in cells)
 
 
 def _are_plain(escaped: list[str], survey: Survey, mark: str) -> bool:

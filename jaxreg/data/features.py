@@ -138,10 +138,13 @@ class Features:
         from jaxreg.data.files import read_file
 
         names = self.column_names
+        keys = names if self.input_names else self.chosen
+        copied = set(keep).difference(names, numbers) if self.input_names else ()
+        labels = [*(keys[j] for j in self.levels), *copied]
         return read_file(
             Path(X),
             wanted=[*names, *numbers, *keep],
-            uses={names[index]: Use.MATCHED for index in self.levels},
+            uses=dict.fromkeys(labels, Use.MATCHED),
             keep=keep,
             to_predict=True,
             predicts_gaps=not numbers and self._takes_a_row_of_gaps,

@@ -8,7 +8,7 @@ import lzma
 import shutil
 import sys
 import zlib
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,7 +20,7 @@ from jaxreg.data import streamed
 from jaxreg.data.column import Column
 from jaxreg.data.delimited import Reading, read_delimited
 from jaxreg.data.frame import AbstractFrame
-from jaxreg.data.notation import Use
+from jaxreg.data.notation import Use, Uses
 from jaxreg.data.parquet import ParquetTable
 from jaxreg.data.sources import FIRST_ROW, AbstractSource, Written
 from jaxreg.data.streamed import Values, from_columns
@@ -69,8 +69,8 @@ def open_text(path: Path, mode: str, **options: Any) -> TextIO:
 
 
 def label_uses(
-    *, classes: Collection[str], groups: Collection[str], categorical: Collection[str], drops: bool
-) -> dict[str, Use]:
+    *, classes: Collection[str], groups: Collection[str], categorical: Collection[Any], drops: bool
+) -> Uses:
     """The columns that hold labels. Declaring classes or groups categorical lets NA be one of
     them, unless the user `drops` rows with gaps, and so expects some."""
     literal = () if drops else {*classes, *groups}.intersection(categorical)
@@ -85,7 +85,7 @@ def read_file(
     path: Path,
     *,
     wanted: Collection[str] = (),
-    uses: Mapping[str, Use] | None = None,
+    uses: Uses | None = None,
     keep: Collection[str] = (),
     decimal: str | None = None,
     encoding: str = "utf-8",
@@ -108,12 +108,11 @@ def read_file(
     except LookupError as error:
         raise ValueError(str(error)) from error
     source: AbstractSource
+    usual_use = Use.NUMBERS if to_predict else Use.ANY
     with _explained(title, encoding):
-        is_parquet = any(suffix.lower() in PARQUET_SUFFIXES for suffix in path.suffixes[-2:])
-        if path.is_dir() or (is_parquet and path.suffix.lower() not in (".csv", ".tsv", ".txt")):
-            source = ParquetTable(connect(), path, wanted, uses or {})
+        if path.is_dir() or path.name.lower().removesuffix(".gzip").endswith(PARQUET_SUFFIXES):
+            source = ParquetTable(connect(), path, wanted, uses or {}, usual_use)
         else:
-            usual_use = Use.NUMBERS if to_predict else Use.ANY
             mark = decimal and DECIMAL_MARKS[decimal]
             how = Reading(wanted, uses or {}, usual_use, keep, mark, predicts_gaps)
             with connect() as database, _rereadable(path) as file:

@@ -243,6 +243,16 @@ def as_frame(title: str, data: Any) -> AbstractFrame:
     return ArrayFrame(title, _as_array(title, data))
 
 
+def is_table(data: Any) -> bool:
+    """Whether this holds named columns, which a conversion to a plain array would lose."""
+    from narwhals.dependencies import is_into_dataframe
+
+    arrow = sys.modules.get("pyarrow")
+    is_batch = arrow is not None and isinstance(data, arrow.RecordBatch)
+    has_fields = isinstance(data, np.ndarray) and data.dtype.names is not None
+    return is_batch or has_fields or is_into_dataframe(data)
+
+
 def _in_usual_type(data: Any) -> Any:
     """Arrow's and pandas' other containers, as the table or series that narwhals knows."""
     if arrow := sys.modules.get("pyarrow"):

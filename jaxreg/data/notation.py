@@ -5,9 +5,10 @@ labels are never changed in a way that could merge two of them, or lose one to a
 """
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from numbers import Integral
+from typing import Any, NamedTuple, TypeAlias
 
 from jaxreg.data.categories import are_codes
 from jaxreg.data.spelling import GAP_WORDS, TRUTHS, as_moment, tidy
@@ -34,6 +35,17 @@ class Use(Enum):
     LITERAL = auto()  # such a column, in which no word is taken for a gap on a guess
     NUMBERS = auto()  # a numeric feature of a model
     MATCHED = auto()  # a categorical feature of a model, which knows its levels
+
+
+Uses: TypeAlias = Mapping[Any, Use]  # by a column's name or position
+
+
+def uses_by_name(uses: Uses, names: Sequence[str]) -> dict[str, Use]:
+    def name_of(key: Any) -> str:
+        is_position = isinstance(key, Integral) and -len(names) <= int(key) < len(names)
+        return names[key] if is_position else str(key)
+
+    return {name_of(key): use for key, use in uses.items()}
 
 
 class Cell(NamedTuple):

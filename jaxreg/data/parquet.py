@@ -5,7 +5,7 @@ import glob
 import re
 import struct
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
@@ -20,10 +20,11 @@ from jaxreg.data import streamed
 from jaxreg.data.column import Column
 from jaxreg.data.header import respell
 from jaxreg.data.metadata import Note, arrow_notes, pandas_index, pandas_notes
-from jaxreg.data.notation import Cell, Style, Use, read_cells
+from jaxreg.data.notation import Cell, Style, Use, Uses, read_cells, uses_by_name
 from jaxreg.data.sources import AbstractSource, Written
 
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+MAGIC = b"PAR1"
 UNNAMED_INDEX = "__index_level_"
 
 
@@ -35,9 +36,10 @@ class ParquetTable(AbstractSource):
         database: duckdb.DuckDBPyConnection,
         path: Path,
         wanted: Collection[str],
-        uses: Mapping[str, Use],
+        uses: Uses,
+        usual_use: Use,
     ) -> None:
-        self._database, self._uses = database, uses
+        self._database, self._usual_use = database, usual_use
         database.execute(
             "SET parquet_metadata_cache = true; SET enable_external_file_cache = false"
         )
@@ -69,19 +71,20 @@ class ParquetTable(AbstractSource):
         self.names, self.length = respell(self._own_names, wanted), sum(self._counts)
         pairs = zip(self.names, self._own_names, strict=True)
         self.index = {name for name, own in pairs if own in index}
+        self._uses = uses_by_name(uses, self.names)
         self._loaded: dict[int, Any] = {}
 
     def column(self, position: int, title: str) -> Column:
         name, use = self._own_names[position], self._uses.get(self.names[position])
         note = self._notes.get(name, Note())
         if name not in self._places:
-            values = self._partition_values(name, note, use or Use.ANY)
+            values = self._partition_values(name, note, use or self._usual_use)
         elif self._types[self._places[name] - 1].id == "decimal" and (use or note.is_categorical):
             cells = self.written(position).cells  # floats would merge long ids
             values = np.array([cell and Decimal(cell) for cell in cells], object)
         else:
             values = self._values(self._places[name])
-        if note.duration_unit and values.dtype.kind == "i":
+        if note.duration_unit and (use or self._usual_use) is not Use.NUMBERS:
             values = values.astype(f"timedelta64[{note.duration_unit}]")
         return replace(self.as_column(title, values), is_categorical=note.is_categorical)
 
@@ -155,6 +158,10 @@ def _files_in(folder: Path) -> list[Path]:
     files = [file for file in folder.rglob("*") if file.is_file() and not is_hidden(file)]
     if not files:
         raise ValueError("it is a folder without Parquet files")
+    for file in files:
+        with file.open("rb") as content:
+            if content.read(len(MAGIC)) != MAGIC:
+                raise ValueError(f"it is a folder, and {file.name} in it is no Parquet file")
     return sorted(files, key=order)
 
 

@@ -1,6 +1,5 @@
 """From the user's X, y and options to checked data."""
 
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -54,21 +53,16 @@ def open_data(X: Any, y: Any, options: Options, also: Any = None) -> Any:
     uses = label_uses(
         classes=names(y) if as_loss(options.loss).classifies else [],
         groups=names(options.groups),
-        categorical=names(categorical),
+        categorical=categorical,
         drops=options.missing == "drop",
     )
-    frame = read_file(
+    return read_file(
         Path(X),
         wanted=names(y, also, categorical, *named),
         uses=uses,
         decimal=options.decimal,
         encoding=options.encoding,
     )
-    if all(isinstance(key, str) for key in categorical):
-        return frame
-    # Only now are positions known by name, and their labels were read as numbers.
-    by_name = [(frame.names or ())[position] for position in frame.positions(categorical)]
-    return open_data(X, y, replace(options, categorical=by_name), also)
 
 
 def read_data(X: Any, y: Any, options: Options, hosts: Hosts = ALONE) -> Dataset:
