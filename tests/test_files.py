@@ -121,7 +121,6 @@ def test_a_late_word_makes_its_column_text(read):
         ("", "true", [None, True]),
         ("1.5", "-nan", [1.5, None]),
         ("2.5", '"1,234.5"', [2.5, 1234.5]),
-        ("1.234", '"1,5"', [1234, 1.5]),
     ],
 )
 def test_a_cell_means_the_same_wherever_it_stands(read, monkeypatch, piece, early, late, expected):
@@ -142,6 +141,12 @@ def test_a_late_number_settles_the_decimal_mark(read, monkeypatch, piece):
         with pytest.raises(ValueError, match="whose mark may separate"):
             read(early + f"{cell};2\n")
     assert read("a;b\n" + "1;2,5\n" * 100 + "1.250;3\n")["a"][-1] == 1250
+
+
+def test_gap_words_alone_are_text_unless_a_number_follows(read):
+    content = "a,b\n" + "NA,1\nnull,2\n,3\n" * 30
+    assert read(content)["a"][:3] == ["NA", "null", None]
+    assert read(content + "1.5,4\n")["a"][-4:] == [None, None, None, 1.5]
 
 
 def test_many_padded_numbers_are_numbers(read):

@@ -259,6 +259,13 @@ def test_parquet_gives_the_model_of_its_frame(frame, partitions, tmp_path):
     assert_allclose(np.sort(expected.predict(path)), np.sort(expected.predict(frame)))
 
 
+def test_a_folder_that_polars_writes(tmp_path):
+    frame = pl.DataFrame({"zip": ["02", "NA", None, "BW"], "x": [1, 2, 4, 0], "y": [1, 5, 2, 3]})
+    frame.write_parquet(tmp_path / "table", partition_by="zip")
+    assert fit(tmp_path / "table").feature_names == fit(frame).feature_names
+    assert_allclose(fit(tmp_path / "table").predict(frame), frame["y"], atol=1e-5)
+
+
 def test_an_index_is_a_feature_only_by_name(frame, tmp_path):
     frame.to_parquet(path := tmp_path / "table.parquet")
     model = fit(path, columns=["id", "x"])

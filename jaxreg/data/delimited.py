@@ -64,6 +64,11 @@ def read_delimited(
             reader.add(_parse(database, Path(folder, "rows.csv"), escaped, header, reader.plain))
             header = header._replace(last_line=header.last_line + text.count("\n"))
     table = reader.table
+    if not how.decimal and (changing := table.with_both_marks()):
+        raise ValueError(
+            f"column {changing[0]!r} has points early on and decimal commas later, or the reverse: "
+            'name the mark with decimal="comma" or decimal="point"'
+        )
     if mixed := table.mixed():  # their first pieces were converted, and are needed as written
         how = how._replace(kept={*how.kept, *mixed}, decimal=table.style.decimal)
         return read_delimited(database, open_text, how)
@@ -255,7 +260,8 @@ def _quotes_everything(columns: list[tuple[str, ...]]) -> bool:
 def _are_plain(escaped: list[str], survey: Survey, mark: str) -> bool:
     """Whether these are numbers with this decimal mark, and no other sign that stops a parser."""
     signs = set("".join(escaped)) - {mark}
-    return mark in survey.marks and signs.isdisjoint("_\".,'’−\N{NARROW NO-BREAK SPACE}")
+    are_numbers = mark in survey.marks and not survey.is_only_words
+    return are_numbers and signs.isdisjoint("_\".,'’−\N{NARROW NO-BREAK SPACE}")
 
 
 def _kinds_of(numbers: np.ndarray, mark: str) -> np.ndarray:

@@ -86,6 +86,11 @@ class Survey(NamedTuple):
     marks: set[str]  # the decimal marks under which all of these are numbers
     quoted: list[str]  # those that quotes mark as text
 
+    @property
+    def is_only_words(self) -> bool:
+        """Whether it holds gap words alone, and in more spellings than a writer gives its gaps."""
+        return not self.present and len(set(self.texts)) > 1
+
     @classmethod
     def of(cls, cells: Collection[Cell], style: Style) -> "Survey":
         quoted = [cell.text for cell in cells if cell.text and style.marks_as_text(cell)]
@@ -126,7 +131,7 @@ def quantities(survey: Survey, use: Use, style: Style) -> tuple[list[Any], str] 
     texts, present, marks, _ = survey
     if not marks and not all(text.lower() in TRUTHS for text in present):
         return None
-    if use is Use.ANY and _is_marked_as_text(survey):
+    if use is Use.ANY and (survey.is_only_words or _is_marked_as_text(survey)):
         return None
     if not marks:
         return [TRUTHS.get(text.lower()) for text in texts], ""

@@ -52,6 +52,11 @@ class TextTable(AbstractSource):
             self._spool.add(numbers)
             self._kinds |= kinds
 
+    def with_both_marks(self) -> list[str]:
+        """The columns that were read with decimal points in one piece, and commas in another."""
+        both = int(Kind.POINT | Kind.COMMA)
+        return [self.names[j] for j in np.flatnonzero(self._kinds[self._places] & both == both)]
+
     def mixed(self) -> list[str]:
         """The columns whose pieces differ in type."""
         kinds = self._kinds[self._places]
