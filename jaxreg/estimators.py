@@ -4,11 +4,11 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
-from narwhals.dependencies import is_into_dataframe
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
+from jaxreg.data.frame import is_table
 from jaxreg.results.model import Model
 from jaxreg.selection.sweep import sweep
 
@@ -56,7 +56,7 @@ class AbstractRegularized(BaseEstimator):
         """Run the sweep. With a data frame, the last four may be names of its columns."""
         if y is None:
             raise ValueError("fit requires y to be passed, but the target y is None")
-        if is_into_dataframe(X):
+        if is_table(X):
             validate_data(self, X, skip_check_array=True)
         else:
             X = validate_data(self, X, ensure_min_samples=2, **self._array_checks())
@@ -100,7 +100,7 @@ class AbstractRegularized(BaseEstimator):
 
     def _rows(self, X: Any) -> Any:
         """A data frame goes to the model as it is, to be matched by name."""
-        if is_into_dataframe(X):
+        if is_table(X):
             return X
         return validate_data(self, X, reset=False, **self._array_checks())
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from jaxreg.cli.options import SweepOptions, Texts, split_lists
 from jaxreg.data.checks import suggestion
-from jaxreg.data.column import as_number
 from jaxreg.data.features import Features
-from jaxreg.data.files import read_file
+from jaxreg.data.files import label_uses, read_file
 from jaxreg.data.frame import AbstractFrame
+from jaxreg.data.spelling import as_number
 from jaxreg.objective.losses import Huber, Tweedie
 from jaxreg.objective.penalties import ElasticNet, GroupLasso
 from jaxreg.selection.options import Options
@@ -50,7 +50,12 @@ def read_arguments(
     X = read_file(
         given.file,
         wanted=[*given.target, *columns, *exclude, *categorical, *splitting, *roles],
-        text=[*categorical, *filter(None, [given.groups])],
+        uses=label_uses(
+            classes=given.target if given.loss == "logistic" else [],
+            groups=[name for name in (given.groups, fold_column) if name],
+            categorical=categorical,
+            drops=given.missing == "drop",
+        ),
         decimal=given.decimal,
         encoding=given.encoding,
     )

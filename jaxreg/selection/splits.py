@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxreg.data.dataset import Dataset, distinct
+from jaxreg.data.dataset import Dataset
+from jaxreg.data.labels import distinct
 from jaxreg.engine.sizes import row_numbers
 from jaxreg.selection.dealing import Deck
 from jaxreg.selection.options import Options
