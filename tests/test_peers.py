@@ -54,7 +54,7 @@ def test_classes(loss, ratio):
 def test_likelihoods_with_offsets_and_their_standard_errors(loss):
     X, y = make(loss, m=200)
     offset, weights = 0.3 * np.sin(np.arange(200)), 1 + np.arange(200) % 3
-    fit = path(X, y, loss, lams=0, offset=offset, weights=weights, inference=True)
+    fit = path(X, y, loss, lams=0, offset=offset, weights=weights, inference="frequency")
     family, design = FAMILIES[loss], sm.add_constant(X)
     peer = sm.GLM(y, design, family, offset=offset, freq_weights=weights).fit(
         tol=1e-14, maxiter=500

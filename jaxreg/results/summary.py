@@ -22,7 +22,7 @@ def summarize_model(model: Model, limit: int | None) -> Report:
     _check_limit(limit)
     lams = np.atleast_1d(model.lam)
     shown = ", ".join(map(number, lams[:limit])) + (", …" if limit and len(lams) > limit else "")
-    return Report(_title(model), f"λ = {shown}", *_coefficients(model, None, limit))
+    return Report(_title(model), f"λ = {shown}", *_coefficients(model, limit))
 
 
 def summarize_sweep(fit: Sweep, limit: int | None) -> Report:
@@ -35,7 +35,8 @@ def summarize_sweep(fit: Sweep, limit: int | None) -> Report:
         _title(fit.model),
         f"{describe_rows(fit)}\n{_choice(fit)}\n{_caveats(fit)}".rstrip(),
         *errors,
-        *_coefficients(fit.model, fit.scales, limit),
+        *_coefficients(fit.model, limit, fit.scales, fit.standard_errors),
+        _inference(fit, limit),
     )
 
 
@@ -83,7 +84,7 @@ def _caveats(fit: Sweep) -> str:
         causes = ", ".join(f"{count} {status}" for status, count in statuses.items())
         sentences.append(f"Some λ did not converge and could not be chosen: {causes}.")
     if fit.cv_name and not fit.cv_exact:
-        sentences.append("The validation figures come from a shortcut, and are approximate.")
+        sentences.append("Validation is approximate: only doubtful rows were refitted.")
     return "\n".join(sentences)
 
 
@@ -129,7 +130,25 @@ def _errors_by_target(fit: Sweep, limit: int | None) -> list[str | Table]:
     return [Table(header, rows), " ".join(notes)]
 
 
-def _coefficients(model: Model, scales: np.ndarray | None, limit: int | None) -> list[str | Table]:
+def _inference(fit: Sweep, limit: int | None) -> str:
+    if fit.degrees_of_freedom is None or limit == 0:
+        return ""
+    freedom = fit.chosen("degrees_of_freedom").ravel()
+    shown = ", ".join(map(number, freedom[:limit])) + ", …" * (len(freedom[:limit]) < len(freedom))
+    sentences = [f"Effective degrees of freedom: {shown}."]
+    if fit.model.output_labels:
+        sentences.append("Standard errors are in brackets.")
+    if fit.inference_note and np.isnan(np.asarray(fit.standard_errors)).any():
+        sentences.append(f"A standard error of nan does not exist: {fit.inference_note}.")
+    return " ".join(sentences)
+
+
+def _coefficients(
+    model: Model,
+    limit: int | None,
+    scales: np.ndarray | None = None,
+    errors: np.ndarray | None = None,
+) -> list[str | Table]:
     """The bias and the coefficients: all in their own order, or else the largest first."""
     if limit == 0:
         return []
@@ -161,4 +180,12 @@ def _coefficients(model: Model, scales: np.ndarray | None, limit: int | None) ->
     else:
         header = ["feature", "coefficient", "standardised"]
         rows = [[*row, z] for row, z in zip(rows, ["", *standardized[shown, 0]], strict=True)]
+    if errors is not None:
+        errors = errors.reshape(1 + n, -1)[np.append(0, 1 + shown), : theta.shape[1]]
+        if model.output_labels:
+            for row, values, own in zip(rows, theta[np.append(0, 1 + shown)], errors, strict=True):
+                row[1:] = map("{} ({})".format, map(number, values), map(number, own))
+        else:
+            header.append("standard error")
+            rows = [[*row, error] for row, error in zip(rows, errors[:, 0], strict=True)]
     return [Table(header, rows), " ".join(notes)]

@@ -67,6 +67,7 @@ class Sweep(AbstractResult):
     rows: dict[str, int]
     degrees_of_freedom: np.ndarray | None = None  # these two need `inference=True`
     standard_errors: np.ndarray | None = None
+    inference_note: str | None = None  # why some standard errors are NaN
 
     @property
     def best_lam(self) -> Any:

@@ -16,9 +16,7 @@ def chosen_fit(fit: Fit, best: np.ndarray) -> Fit:
     return fit._replace(path=fit.path.chosen(best))
 
 
-def figures(
-    study: Study, validation: Validation, train_loss: np.ndarray, best: np.ndarray
-) -> dict[str, dict[str, Figure]]:
+def figures(study: Study, validation: Validation, best: np.ndarray) -> dict[str, dict[str, Figure]]:
     final, split = validation.final, study.split
     fits = chosen_fit(final, best), bias_only(final)
 
@@ -30,7 +28,7 @@ def figures(
             else []
         )
 
-    losses = at(train_loss, best), baseline(final.problem, 0).loss
+    losses = at(validation.train_loss, best), baseline(final.problem, 0).loss
     parts = {"train": _figures(study, losses, on(split.fitted))}
     if validation.loss is not None:
         held_out = [(_at_best(path, best), plain) for path, plain in validation.held_out]

@@ -1,4 +1,4 @@
-"""The automatic grid of λ."""
+"""The automatic grid of λ, before `search` extends it."""
 
 import numpy as np
 
@@ -8,8 +8,6 @@ from jaxreg.engine.problem import Problem
 from jaxreg.objective.regularisers import Entrywise
 
 RIDGE_MARGIN = 1e3  # beyond the extreme eigenvalues, where the fit has stopped changing
-DEEPER = 1e-2  # how much further the grid falls when its last λ wins
-MOST_DEEPENINGS = 2
 
 
 def automatic_grid(plan: Plan, count: int) -> np.ndarray:
@@ -39,14 +37,3 @@ def _sparse_bottom(problem: Problem, top: float) -> float:
         curvature = problem.cells.weights[0] * max(baseline(problem, 0).curvature.min(), 1e-12)
         bottom = min(bottom, depth * curvature * (spread**2 / factors).min() / reg.square)
     return bottom
-
-
-def still_falling(loss: np.ndarray, plain: np.ndarray, best: np.ndarray) -> bool:
-    """Whether the last λ won, for any target, while the held-out loss (L, targets) still fell."""
-    before = loss[-1 - max(len(loss) // 20, 1)] if len(loss) > 1 else loss[-1]
-    gain = before - loss[-1]
-    return bool(((best == len(loss) - 1) & (gain > 1e-3 * abs(before) + 1e-12 * plain)).any())
-
-
-def deeper(lams: np.ndarray) -> np.ndarray:
-    return np.geomspace(lams[0], lams[-1] * DEEPER, len(lams))

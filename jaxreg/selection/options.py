@@ -44,7 +44,7 @@ class Options:
     offset: Any = None
     penalty_factors: Any = None
     bounds: Any = None
-    inference: bool = False
+    inference: bool | str = False
     tol: float | None = None
     seed: int = 0
     progress: bool | None = None
@@ -68,8 +68,12 @@ class Options:
                     raise ValueError(
                         f"components cannot be combined with {name}, which is per feature"
                     )
-        for name in ("standardize", "intercept", "inference", "distributed"):
+        for name in ("standardize", "intercept", "distributed"):
             check_flag(name, getattr(self, name))
+        if not isinstance(self.inference, bool | np.bool_) and self.inference != "frequency":
+            raise ValueError(
+                f'inference must be True, False or "frequency", not {self.inference!r}'
+            )
         check_tol(self.tol)
         if self.decimal is not None:
             check_choice("decimal", self.decimal, ("point", "comma"))

@@ -43,6 +43,17 @@ def _eta(fit: Fit, rows: np.ndarray, piece: slice) -> np.ndarray:
     return rowwise.predictors(fit.problem, rows, fit.path.at(piece))
 
 
+def picked(stretches: list[Predictions], index: np.ndarray) -> Predictions:
+    """Of the same rows, at these positions along the stretches of a path laid end to end."""
+    places = [(part, own) for part in stretches for own in range(part.length)]
+
+    def eta(piece: slice) -> np.ndarray:
+        chosen = (places[position] for position in index[piece])
+        return np.concatenate([part.eta(slice(own, own + 1)) for part, own in chosen])
+
+    return Predictions(stretches[0].rows, len(index), eta)
+
+
 def bias_only(fit: Fit) -> Fit:
     return fit._replace(path=baseline(fit.problem, fit.fold).as_path())
 

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from jaxreg.engine.inference import infer
 from jaxreg.engine.job import Job, one_blas_thread
+from jaxreg.inference.standard_errors import infer
 from jaxreg.results.sweep import Sweep
-from jaxreg.selection import grid
-from jaxreg.selection.choose import at, choose
+from jaxreg.selection.choose import at
 from jaxreg.selection.figures import chosen_fit, figures
 from jaxreg.selection.options import Options
-from jaxreg.selection.predictions import estimate, loss_by_moments, predicted
+from jaxreg.selection.predictions import estimate, predicted
 from jaxreg.selection.reading import hosts_of
+from jaxreg.selection.search import search
 from jaxreg.selection.study import Study
-from jaxreg.selection.validation import Validation, validate
+from jaxreg.selection.validation import Validation, indices, validate
 from jaxreg.solvers.certificate import ADVICE, CONVERGED, STATUSES, ConvergenceWarning
 
 
@@ -44,7 +44,8 @@ def sweep(X: Any, y: Any, **options: Any) -> Sweep:
         groups, time, seed: a group is never split, and held-out rows come after training rows.
         select, score: "min" or "1se"; "accuracy", "auc", "mae" or a function, in place of J₀.
     The rest
-        inference: also give degrees of freedom and standard errors (L2 only).
+        inference: also give degrees of freedom and standard errors (L2 only). True reads weights
+            as precisions, and "frequency" as counts of rows.
         tol, progress, device: the certificate's limit (1e-6), the progress bar, "cpu" or "gpu".
         distributed: X and y are this process's share of the rows, under `jax.distributed`.
     """
@@ -65,36 +66,13 @@ def run(study: Study) -> Sweep:
 def _run(study: Study) -> Sweep:
     options = study.options
     if options.lams is None:
-        validation = validate(study, grid.automatic_grid(study.plan, options.n_lams))
-        for _ in range(grid.MOST_DEEPENINGS):
-            if not _wants_depth(study, validation):
-                break
-            validation = validate(study, grid.deeper(validation.lams))
+        validation = search(study)
         order = np.arange(len(validation.lams))
     else:
         distinct, order = np.unique(-options.lams, return_inverse=True)
         validation = validate(study, 0.0 - distinct)
     _report_failures(validation)
     return _assemble(study, validation, order)
-
-
-def _indices(study: Study, validation: Validation) -> tuple[np.ndarray, ...]:
-    """For each target, the best λ and the one-standard-error λ."""
-    usable = validation.status == CONVERGED
-    if validation.score is None:
-        return (len(usable) - 1 - usable[::-1].argmax(axis=0),) * 2
-    if np.isnan(validation.score.value).all(axis=0).any() and usable.any():
-        raise ValueError("the score is NaN for every λ; AUC needs both classes in held-out rows")
-    score, error = validation.score
-    if study.penalty.joint:  # the targets share one λ, chosen by their mean
-        score, error = (0 * usable + part.mean(axis=1, keepdims=True) for part in (score, error))
-    return choose(score, error, usable)
-
-
-def _wants_depth(study: Study, validation: Validation) -> bool:
-    if validation.loss is None or validation.baseline is None:
-        return False
-    return grid.still_falling(validation.loss, validation.baseline, _indices(study, validation)[0])
 
 
 def _report_failures(validation: Validation) -> None:
@@ -116,11 +94,9 @@ def _report_failures(validation: Validation) -> None:
 def _assemble(study: Study, validation: Validation, order: np.ndarray) -> Sweep:
     """The result, with λ in the user's `order`."""
     options, split, final, lams = study.options, study.split, validation.final, validation.lams
-    lowest, simplest = _indices(study, validation)
+    lowest, simplest = indices(study, validation)
     best = simplest if options.select == "1se" else lowest
-    train = loss_by_moments(final, held_out=False)
-    train_loss = (train or estimate(study, "loss", predicted(final, split.fitted))).value
-    metrics = figures(study, validation, train_loss, best)
+    metrics = figures(study, validation, best)
     test_loss = test_score = None
     if options.test is not None:
         test_loss = metrics["test"]["loss"].value
@@ -136,13 +112,16 @@ def _assemble(study: Study, validation: Validation, order: np.ndarray) -> Sweep:
         return None if values is None else study.per_target(values[in_order])
 
     path, status = study.in_features(final.path), validation.status.max(axis=1)[in_order]
-    freedom, errors = infer(study.plan, lams, path, best) if options.inference else (None, None)
+    freedom = errors = note = None
+    if options.inference:
+        rows, frequency = study.rows["fitted"], options.inference == "frequency"
+        freedom, errors, note = infer(study.plan, lams, path, best, rows=rows, frequency=frequency)
     score, se = validation.score or (None, None)
     return Sweep(
         lams=lams[in_order],
         coefs=study.public(np.moveaxis(path.coefs[in_order], -1, 1)),
         intercepts=study.public(path.intercepts[in_order]),
-        train_loss=curve(train_loss),
+        train_loss=curve(validation.train_loss),
         cv_loss=curve(validation.loss),
         cv_score=curve(score),
         cv_se=curve(se),
@@ -168,4 +147,5 @@ def _assemble(study: Study, validation: Validation, order: np.ndarray) -> Sweep:
         rows=study.rows,
         degrees_of_freedom=curve(freedom),
         standard_errors=None if errors is None else study.public(np.moveaxis(errors, -1, 0)),
+        inference_note=note,
     )

@@ -16,6 +16,7 @@ from jaxreg.design.rows import mean_loss
 from jaxreg.engine.baseline import baseline
 from jaxreg.engine.job import Job
 from jaxreg.engine.matrix import Matrix
+from jaxreg.engine.problem import Problem
 from jaxreg.functional.inputs import Inputs
 from jaxreg.functional.solve import solve_inputs
 from jaxreg.objective.arrays import Array, dot
@@ -26,7 +27,9 @@ from jaxreg.selection.study import Study
 from jaxreg.selection.sweep import run
 from jaxreg.solvers.linear import positive_solver
 
-REACH = 14.0  # how far log λ may move from the best single λ
+MARGIN = 14.0  # how far log λ may move beyond the ends of the single λ's grid
+LEAST_LAM = 1e-12  # stands for λ = 0, which has no logarithm
+LEAST_EIGENVALUE = 1e-12  # of a correlation matrix, that still has four digits
 # Rprop reads only signs, so it crosses the plateaus where a group is all but out or all but free.
 OPTIMIZER = optax.rprop(0.5, eta_plus=1.3, max_step_size=1.5, min_step_size=1e-3)
 
@@ -50,11 +53,19 @@ def tune(X: Any, y: Any, *, feature_groups: Any, steps: int = 40, **options: Any
     with job.running():
         study = Study(X, y, settings, job)
         groups = _group_numbers(study, feature_groups)
-        start = np.full(groups.max() + 1, np.log(max(np.max(run(study).best_lam), 1e-12)))
-        lams = np.exp(_descend(_held_out_loss(study, groups), start, steps, job))
+        single = run(study)
+        logs = np.log(single.lams.clip(min=single.lams[single.lams > 0].min(initial=LEAST_LAM)))
+        start = np.full(groups.max() + 1, logs[single.best_index].max())
+        limits = logs.min() - MARGIN, logs.max() + MARGIN
+        evaluate = _held_out_loss(study, groups, np.exp(start[0]))
+        lams = np.exp(_descend(evaluate, start, limits, steps, job))
         given = 1.0 if settings.penalty_factors is None else np.asarray(settings.penalty_factors)
         final = replace(settings, lams=1.0, penalty_factors=given * lams[groups])
-        return replace(run(Study(X, y, final, job)).model, lam=lams)
+        tuned = run(Study(X, y, final, job))
+    # The descent's own figures are not certified as a sweep's are, so the sweeps decide.
+    if single.chosen("cv_loss") < tuned.chosen("cv_loss"):
+        return replace(single.model, lam=np.full(len(lams), single.best_lam))
+    return replace(tuned.model, lam=lams)
 
 
 def _group_numbers(study: Study, feature_groups: Any) -> np.ndarray:
@@ -73,16 +84,20 @@ def _group_numbers(study: Study, feature_groups: Any) -> np.ndarray:
     return groups
 
 
-def _held_out_loss(study: Study, groups: np.ndarray) -> Callable[[Array], tuple[Array, Array]]:
-    """A function from log λ to the cross-validation loss and its gradient."""
+def _held_out_loss(
+    study: Study, groups: np.ndarray, lam: float
+) -> Callable[[Array], tuple[Array, Array]]:
+    """A function from log λ to the cross-validation loss and its gradient, to start at `lam`."""
     parts, weights, shared = [], [], cache(lambda: _whole(study.problem.X))
+    # A Gram matrix has half the digits of the rows, which nearly dependent features need.
+    resolved = study.plan.problem.is_ridge and _gram_resolves(study.plan.problem, lam)
     for index, rows in enumerate(study.problem.held_out):
         if not len(rows):
             continue
         problem, fold = study.fold_problem(index)
         cells, reg = problem.cells, problem.reg
         weights.append(problem.weights[rows].sum())
-        if study.plan.problem.is_ridge and cells.has_gram:
+        if study.plan.problem.is_ridge and cells.has_gram and resolved:
             base, scaling = baseline(problem, fold), cells.scaling(fold)
             system = cells.gram(fold), -base.gradient[0, 0, 1:], reg.factors / cells.weights[fold]
             data = system, scaling, base.bias, cells.held_out(fold)
@@ -111,6 +126,17 @@ def _held_out_loss(study: Study, groups: np.ndarray) -> Callable[[Array], tuple[
         return np.average(values, weights=weights), np.average(gradients, 0, weights)
 
     return evaluate
+
+
+def _gram_resolves(problem: Problem, lam: float) -> bool:
+    """Whether the Gram matrix's rounding is small beside its least eigenvalue plus this λ/m."""
+    if not problem.cells.has_gram:
+        return False
+    scaling = problem.cells.scaling(0)
+    system = problem.cells.gram(0) + np.diag(problem.reg.factors * lam / problem.cells.weights[0])
+    system = system[np.ix_(scaling.alive, scaling.alive)]
+    lengths = system.diagonal() ** 0.5
+    return np.linalg.eigvalsh(system / np.outer(lengths, lengths)).min(initial=1) > LEAST_EIGENVALUE
 
 
 def _whole(X: Matrix) -> Array:
@@ -145,7 +171,11 @@ def _by_solving(
 
 
 def _descend(
-    evaluate: Callable[[Array], tuple[Array, Array]], start: np.ndarray, steps: int, job: Job
+    evaluate: Callable[[Array], tuple[Array, Array]],
+    start: np.ndarray,
+    limits: tuple[float, float],
+    steps: int,
+    job: Job,
 ) -> np.ndarray:
     """The best point met, so that the result is never worse than the start."""
     logs, best, lowest, memory = start, start, np.inf, OPTIMIZER.init(start)
@@ -161,7 +191,7 @@ def _descend(
         if abs(gradient).max() <= 1e-7 * abs(value):
             break
         update, memory = _update(gradient, memory)
-        logs = np.clip(logs + np.asarray(update), start - REACH, start + REACH)
+        logs = np.clip(logs + np.asarray(update), *limits)
     return best
 
 
