@@ -201,6 +201,7 @@ def test_an_extended_grid_is_a_sweep_of_its_own_values():
     fit = jaxreg.sweep(X, y, n_lams=20, **options)
     again = jaxreg.sweep(X, y, lams=fit.lams, **options)
     assert fit.lams[-1] < 1e-4 * fit.lams[0]
+    assert np.diff(np.log(fit.lams)).min() > 2 * np.diff(np.log(fit.lams)).mean()
     for name in ("train_loss", "cv_loss", "cv_se", "best_lam", "test_loss"):
         assert_allclose(getattr(fit, name), getattr(again, name), rtol=1e-2)
     for name, figure in fit.metrics["cv"].items():

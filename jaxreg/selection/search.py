@@ -110,8 +110,9 @@ def _thinned(study: Study, found: Validation, first: Validation) -> Validation:
     within = (first.lams[-1] <= lams) & (lams <= first.lams[0])
     if within[best].all():
         return first
-    near = (lams[best].min() / 10 <= lams) & (lams <= lams[best].max())
-    wanted = within | (near & (found.status == CONVERGED).all(axis=1))
+    span = np.append(first.lams[[0, -1]], np.outer(lams[best][lams[best] > 0], [1, 0.1]))
+    spanned = (span.min() <= lams) & (lams <= span.max())
+    wanted = within | (spanned & (found.status == CONVERGED).all(axis=1))
     wanted[best] = True
     kept = np.flatnonzero(wanted)
     votes = np.bincount(best, minlength=len(lams))
