@@ -36,7 +36,7 @@ class AbstractRegularized(BaseEstimator):
     intercept: bool = True
     penalty_factors: Any = None
     bounds: Any = None
-    inference: bool = False
+    inference: bool | str = False
     tol: float | None = None
     seed: int = 0
     progress: bool | None = None

@@ -121,6 +121,7 @@ def test_ames_with_its_gaps_from_file_to_predictions(command):
         ("--degree 2 --components 3", {"degree": 2, "components": 3}),
         ("--penalty-factors b=0,colour=inf", {"penalty_factors": [1, 0, *[np.inf] * 3]}),
         ("--inference", {"inference": True}),
+        ("--inference --frequency", {"inference": "frequency"}),
     ],
 )
 def test_options_mean_what_they_do_in_sweep(command, table, line, options):

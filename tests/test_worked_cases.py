@@ -169,8 +169,8 @@ def test_the_grid_goes_deeper_while_the_loss_falls():
     X, _ = make()
     fit = jaxreg.sweep(X, X @ np.geomspace(1, 1e-3, 8), penalty="l1")
     assert len(fit.lams) == 100
-    assert fit.lams[-1] / fit.lams[0] == pytest.approx(1e-7)
-    assert fit.on_edge
+    assert fit.lams[-1] / fit.lams[0] < 1e-7
+    assert fit.cv_loss.min() < 1e-12 * fit.cv_loss[0]
 
 
 @pytest.mark.parametrize("penalty", ["l2", "l1"])

@@ -70,6 +70,10 @@ def read_arguments(
         "test": _test_mask(X, test_column) if test_column else given.test and float(given.test),
     }
     options = {name: value for name, value in options.items() if value is not None}
+    if given.frequency:
+        if not given.inference:
+            raise ValueError("--frequency needs --inference")
+        options["inference"] = "frequency"
     if given.cv is not None:
         options["cv"] = _fold_ids(X, fold_column) if fold_column else _cv(given.cv)
     if given.penalty_factors or given.bounds or given.feature_groups:

@@ -1,7 +1,6 @@
 """The commands `fit` and `compare`."""
 
 import sys
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,6 @@ from jaxreg.cli.arguments import read_arguments
 from jaxreg.cli.options import SweepOptions
 from jaxreg.cli.output import check_outputs, print_json, save_picture
 from jaxreg.data.frame import AbstractFrame
-from jaxreg.results.report import Report, Table, number
 from jaxreg.results.sweep import Sweep
 
 JSON_ATTRIBUTES = (
@@ -37,8 +35,6 @@ def run_fit(given: SweepOptions, *, save: Path | None, plot: Path | None, as_jso
         print_json(as_record(fit))
     else:
         print(fit.summary(limit=SHOWN_COEFFICIENTS))
-        if fit.standard_errors is not None:
-            print(f"\n{_inference(fit, fit.standard_errors)}")
     _hint_at_classes(X, given)
 
 
@@ -62,17 +58,6 @@ def run_compare(
 def as_record(fit: Sweep) -> dict[str, Any]:
     record = {name: getattr(fit, name) for name in JSON_ATTRIBUTES}
     return record | {"classes": fit.model.classes, "target_names": fit.model.target_names}
-
-
-def _inference(fit: Sweep, errors: np.ndarray) -> Report:
-    outputs = [" of ".join(names) for names in product(*fit.model.output_labels.values())]
-    names = ("(bias)", *fit.feature_names)
-    rows = [[name, *row.flat] for name, row in zip(names, errors[:, None], strict=True)]
-    freedom = ", ".join(map(number, fit.chosen("degrees_of_freedom").flat))
-    return Report(
-        f"Standard errors, with {freedom} effective degrees of freedom",
-        Table(["feature", *(name or "standard error" for name in outputs)], rows),
-    )
 
 
 def _draw(fit: Sweep, figure: Any) -> None:

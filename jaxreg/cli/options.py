@@ -74,6 +74,9 @@ class SweepOptions:
     standardize: Annotated[bool | None, _option("Penalise at unit variance (on).")] = None
     intercept: Annotated[bool | None, _option("Fit a bias (on).")] = None
     inference: Annotated[bool | None, _option("Of l2: also give standard errors.")] = None
+    frequency: Annotated[
+        bool | None, _option("Of --inference: weights count rows, and are not precisions.")
+    ] = None
     tol: Annotated[float | None, _option("Largest optimality residual.", "X")] = None
 
     lams: Annotated[Texts, _option("Values of λ, else an automatic grid.", "X,Y")] = None

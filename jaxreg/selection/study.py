@@ -1,6 +1,7 @@
 """From a user's data and options to the engine's problems, and their fits back again."""
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -51,6 +52,7 @@ class Study:
         split = split_rows(data, options)
         self.rows = split.counts(data)
         by_rows = split.single or split.by_row or callable(options.score)
+        by_rows |= bool(options.inference) and self.loss.dispersion is None  # a sandwich of rows
         if not (self.loss.quadratic or by_rows or data.hosts.many):
             data, split = merge_repeats(data, split)
         self.data, self.split = data, split
@@ -101,6 +103,14 @@ class Study:
         for fold in range(1, len(problem.folds) if self._separate else 0):
             own = self.fold_problem(fold)[0]
             yield Fit(own, 0, next(Plan(own).fit(lams)))
+
+    def with_problem(self, problem: Problem) -> "Study":
+        """For `fits` on other folds of the same rows."""
+        other = copy(self)
+        for name in ("plan", "_final", "_design"):  # all that is computed from the folds
+            vars(other).pop(name, None)
+        other.problem = problem
+        return other
 
     def fold_problem(self, fold: int) -> tuple[Problem, int]:
         """The problem that holds this fold, and the fold's position in it."""
