@@ -1,14 +1,17 @@
 """`sweep` as scikit-learn estimators."""
 
+import sys
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
 from narwhals.dependencies import is_into_dataframe
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
+from jaxreg.data.frame import as_frame
 from jaxreg.results.model import Model
 from jaxreg.selection.sweep import sweep
 
@@ -71,6 +74,7 @@ class AbstractRegularized(BaseEstimator):
             )
         by_row = {"weights": sample_weight, "offset": offset, "groups": groups, "time": time}
         self.sweep_ = sweep(X, self._target(y), **options, **by_row)
+        self._column_names = as_frame("X", X).names if is_into_dataframe(X) else None
         return self
 
     def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
@@ -86,6 +90,16 @@ class AbstractRegularized(BaseEstimator):
     def lam_(self) -> Any:
         return self.model_.lam
 
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """For each column of X, the norm of the standardised coefficients that it has a part in."""
+        coef = self.model_.coef
+        squares = (coef.reshape(len(coef), -1) ** 2).sum(axis=1) * self.sweep_.scales**2
+        totals, positions = np.zeros(self.n_features_in_), self._positions()
+        for square, columns in zip(squares, self.model_.features.columns_used, strict=True):
+            totals[positions[list(columns)]] += square
+        return totals**0.5
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "sweep_")
 
@@ -94,6 +108,33 @@ class AbstractRegularized(BaseEstimator):
         tags.input_tags.allow_nan = self.missing == "mean"
         tags.input_tags.sparse = True
         return tags
+
+    def _coef(self) -> np.ndarray:
+        """For `coef_` alone, which has one value for each feature.
+
+        scikit-learn's selectors read it as one for each column of X, and turn to
+        `feature_importances_` only if it is missing. So from them it is hidden where those differ.
+        """
+        coef, reader = self.model_.coef, sys._getframe(2).f_globals.get("__name__", "")
+        if reader.startswith("sklearn.feature_selection") and not (
+            len(coef) == self.n_features_in_
+            and np.array_equal(self._positions(), np.arange(len(coef)))
+        ):
+            raise AttributeError("coef_ does not follow X's columns: use feature_importances_")
+        return coef.T
+
+    def _positions(self) -> np.ndarray:
+        """Where in X the model's columns are."""
+        features = self.model_.features
+        if self._column_names is None:
+            return np.array(features.chosen)
+        positions = {name: position for position, name in enumerate(self._column_names)}
+        return np.array([positions[name] for name in features.column_names])
+
+    def _score(self, metric: Any, X: Any, y: Any, sample_weight: Any, offset: Any) -> float:
+        """As in `fit`, y and the weights may be names of a data frame's columns."""
+        y, sample_weight = (_named_column(X, given) for given in (y, sample_weight))
+        return metric(y, self.predict(X, offset=offset), sample_weight=sample_weight)
 
     def _target(self, y: Any) -> Any:
         return y
@@ -110,6 +151,13 @@ class AbstractRegularized(BaseEstimator):
         return {"dtype": dtype, "ensure_all_finite": False, "accept_sparse": True}
 
 
+def _named_column(X: Any, given: Any) -> Any:
+    if not isinstance(given, str):
+        return given
+    frame = as_frame("X", X)
+    return np.array(frame.column(frame.position(given)).values.tolist())
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
 class RegularizedRegressor(RegressorMixin, AbstractRegularized):
     """Regression with λ chosen by cross-validation. It takes the options of `jaxreg.sweep`.
@@ -117,9 +165,13 @@ class RegularizedRegressor(RegressorMixin, AbstractRegularized):
     `fit` sets `lam_`, `coef_` ([targets,] features), `intercept_`, `model_` and `sweep_`.
     """
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """R². It needs the rows' `offset` where `predict` does."""
+        return self._score(r2_score, X, y, sample_weight, offset)
+
     @property
     def coef_(self) -> np.ndarray:
-        return self.model_.coef.T
+        return self._coef()
 
     @property
     def intercept_(self) -> Any:
@@ -149,13 +201,17 @@ class RegularizedClassifier(ClassifierMixin, AbstractRegularized):
         """The log-odds of the second of two classes, else one linear predictor per class."""
         return self.model_.linear_predictor(self._rows(X), offset=offset)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """Accuracy. It needs the rows' `offset` where `predict` does."""
+        return self._score(accuracy_score, X, y, sample_weight, offset)
+
     @property
     def classes_(self) -> np.ndarray | None:
         return self.model_.classes
 
     @property
     def coef_(self) -> np.ndarray:
-        return np.atleast_2d(self.model_.coef.T)
+        return np.atleast_2d(self._coef())
 
     @property
     def intercept_(self) -> np.ndarray:

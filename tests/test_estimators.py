@@ -7,9 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.datasets import load_diabetes, load_iris
+from sklearn.feature_selection import SelectFromModel
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.model_selection import GridSearchCV, GroupKFold, TimeSeriesSplit, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -90,3 +93,54 @@ def test_frames_keep_their_categories_and_match_by_name():
 def test_the_loss_must_suit_the_estimator(estimator):
     with pytest.raises(ValueError, match="cannot take loss="):
         estimator.fit(X, Y > 140)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "y", "metric"),
+    [
+        (RegularizedRegressor(lams=1, cv=None), Y, r2_score),
+        (RegularizedClassifier(lams=1, cv=None), np.where(Y > 140, "a", "b"), accuracy_score),
+    ],
+)
+def test_score_takes_what_fit_takes(estimator, y, metric):
+    offset, weights = X[:, 3] / 50, X[:, 0]
+    estimator.fit(X[:, 2:3], y, weights, offset=offset)
+    expected = metric(y, estimator.predict(X[:, 2:3], offset=offset), sample_weight=weights)
+    assert estimator.score(X[:, 2:3], y, weights, offset=offset) == expected
+    with pytest.raises(ValueError, match="fitted with an offset"):
+        estimator.score(X[:, 2:3], y)
+    table = pd.DataFrame({"bmi": X[:, 2], "y": y, "w": weights, "o": offset})
+    assert_allclose(estimator.fit(table, "y", "w", offset="o").score(table, "y", "w"), expected)
+
+
+def test_an_offset_is_routed_to_score():
+    estimator, offset = RegularizedRegressor(lams=5, cv=None, standardize=False), X[:, 3]
+    with config_context(enable_metadata_routing=True):
+        estimator.set_fit_request(offset=True).set_score_request(offset=True)
+        scores = cross_val_score(estimator, X[:, :3], Y, cv=2, params={"offset": offset})
+    peer = Ridge(5).fit(X[221:, :3], (Y - offset)[221:])
+    assert_allclose(scores[0], r2_score(Y[:221], peer.predict(X[:221, :3]) + offset[:221]))
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, ["town", "signal"]),
+        ({"columns": ["signal", "noise", "town"]}, ["town", "signal"]),
+        ({"exclude": "signal"}, ["town"]),
+        ({"degree": 2}, ["town", "signal"]),
+    ],
+)
+def test_select_from_model_selects_columns(options, expected):
+    noise, signal = np.random.default_rng(0).normal(size=(2, 300))
+    town = np.array(["Bern", "Chur", "Thun"])[np.arange(300) % 3]
+    table = pd.DataFrame({"town": town, "noise": noise, "signal": signal})
+    estimator = RegularizedRegressor(penalty="l1", lams=150, cv=None, **options)
+    selector = SelectFromModel(estimator).set_output(transform="pandas")
+    assert list(selector.fit_transform(table, signal + 4 * (town == "Bern"))) == expected
+    assert_array_equal(selector.estimator_.coef_, selector.estimator_.model_.coef)
+
+
+def test_selectors_follow_x_and_not_the_order_of_columns():
+    selector = SelectFromModel(RegularizedRegressor(lams=1, cv=None, columns=[2, 1, 0]))
+    assert_array_equal(selector.fit(X[:, :3], X[:, 0]).get_support(), [True, False, False])

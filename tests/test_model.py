@@ -136,3 +136,20 @@ def test_a_lam_without_an_optimum_does_not_predict():
 def test_a_traced_gap_gets_no_label():
     model = jaxreg.sweep([0, 1, 2, 3], [5, 5, 7, 7], loss="logistic", lams=1, cv=None).model
     assert_allclose(jax.jit(model.predict)(np.array([0, np.nan, 3])), [5, np.nan, 7])
+
+
+def test_offsets_of_named_targets_are_matched_by_name():
+    targets = pd.DataFrame({"a": Y, "b": -Y})
+    offset = pd.DataFrame({"b": OFFSET, "a": 0 * OFFSET})
+    model = fit_one(X, targets, offset=offset)
+    assert_allclose(model.theta[:, 0], fit_one(X, Y).theta)
+    assert_allclose(model.predict(X, offset=offset)[:, 0], fit_one(X, Y).predict(X))
+    theta = jaxreg.solve(X, targets, pd.Series({"b": 99, "a": 1}), offset=offset).theta
+    assert_allclose(theta[:, 0], jaxreg.solve(X, Y, 1).theta, atol=1e-5)
+
+
+def test_rows_of_next_to_no_exposure_change_nothing():
+    absent = np.arange(60) % 4 == 0
+    options = {"y": THIRDS * ~absent, "loss": "poisson", "standardize": False}
+    model = fit_one(X, offset=np.log(np.where(absent, 1e-300, 1)), **options)
+    assert_allclose(model.theta, fit_one(X, weights=1.0 * ~absent, **options).theta, atol=1e-5)

@@ -1,5 +1,6 @@
 """Bad options and combinations are refused by name."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from oracle import make
@@ -54,6 +55,9 @@ SMOOTH = Penalty(lambda theta: (theta**2).sum())
         ({"penalty": SMOOTH, "bounds": (0, 1)}, "neither bounds"),
         ({"penalty": "l1", "inference": True}, "inference needs the L2 penalty"),
         ({"loss": jaxreg.Loss(lambda eta, y: (eta - y).sum())}, "one value per row"),
+        ({"loss": jaxreg.Loss(lambda eta, y: jnp.log1p((eta - y) ** 2))}, "Loss is not convex"),
+        ({"penalty": Penalty(lambda theta: jnp.log1p(theta**2).sum())}, "Penalty is not convex"),
+        ({"penalty": Penalty(SMOOTH.value, lambda theta, step: theta / (1 + step))}, "its factors"),
         ({"loss": "poisson", "y": ROWS - 1}, "row 0 is -1"),
         ({"loss": "gamma", "y": ROWS}, "must be positive"),
         ({**CLASSES, "cv": ROWS % 3}, "fold 0 have no rows of class 0"),
@@ -86,3 +90,21 @@ def test_parameters_out_of_range(build, value):
 def test_tune_refuses(options, message):
     with pytest.raises(ValueError, match=message):
         jaxreg.tune(X, Y, **{"feature_groups": [0, 0, 1, 1]} | options)
+
+
+@pytest.mark.parametrize("loss", ["poisson", "gamma"])
+@pytest.mark.parametrize("longest", [30, 365, 100_000])
+def test_an_exposure_needs_its_logarithm(loss, longest):
+    rng = np.random.default_rng(0)
+    exposure = rng.uniform(1, longest, 12)
+    y = 1 + rng.poisson(exposure)
+    with pytest.raises(ValueError, match="For an exposure, pass its logarithm"):
+        jaxreg.sweep(X, y, loss=loss, offset=exposure)
+    with pytest.raises(ValueError, match="For an exposure, pass its logarithm"):
+        jaxreg.solve(X, y, 1, loss=loss, offset=exposure)
+
+
+def test_the_logarithm_of_a_wide_exposure_is_taken():
+    exposure = np.geomspace(1, 1e9, 12)
+    fit = jaxreg.sweep(X, 2 * exposure, loss="poisson", offset=np.log(exposure), lams=1, cv=None)
+    assert fit.intercept == pytest.approx(np.log(2))

@@ -4,6 +4,7 @@ import _thread
 import gc
 import pickle
 import signal
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +19,7 @@ from oracle import LOSSES, make
 from threadpoolctl import threadpool_info
 
 import jaxreg
+from jaxreg.engine import cores
 from jaxreg.engine.job import Job
 
 MODELS = [
@@ -114,3 +116,94 @@ def test_progress_goes_to_a_terminal_only(capsys, monkeypatch):
     out, err = capsys.readouterr()
     assert not out
     assert "100%" in err
+
+
+FORKING = """
+import multiprocessing
+import numpy as np
+import jaxreg
+
+X = np.random.default_rng(0).normal(size=(60, 3))
+y = X[:, 0] + np.random.default_rng(1).normal(size=60)
+CALLS = {
+    "logistic": lambda: jaxreg.sweep(X, y > 0, loss="logistic", lams=1).coef,
+    "solve": lambda: np.asarray(jaxreg.solve(X, y, 1).theta),
+    "ridge": lambda: jaxreg.sweep(X, y).predict(X),
+    "lasso": lambda: jaxreg.sweep(X, y, penalty="l1").predict(X),
+}
+
+def call(name):
+    try:
+        return CALLS[name]()
+    except RuntimeError as error:
+        return str(error)
+
+def forked(*names):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return pool.map_async(call, names).get(120)
+
+(early,) = forked("logistic")
+assert np.allclose(early, call("logistic"))
+logistic, solve, ridge, lasso = forked(*CALLS)
+assert "spawn" in logistic and "spawn" in solve
+assert np.allclose(ridge, call("ridge")) and np.allclose(lasso, call("lasso"))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks safely")
+def test_a_forked_worker_works_or_names_spawn():
+    subprocess.run([sys.executable, "-W", "ignore", "-c", FORKING], check=True)
+
+
+@pytest.mark.parametrize("device", [None, "cpu"])
+def test_a_sweep_runs_on_the_default_device(device):
+    seen, wanted = set(), jax.devices("cpu")[2]
+
+    def note(y, predictions):
+        seen.update(jax.numpy.zeros(1).devices())
+        return 0
+
+    with jax.default_device(wanted):
+        jaxreg.sweep(*make(), lams=1, score=note, device=device)
+    assert seen == {wanted}
+
+
+@pytest.mark.parametrize(
+    ("group", "files", "expected"),
+    [
+        ("0::/", {"cpu.max": "150000 100000"}, 2),
+        ("0::/", {"cpu.max": "max 100000"}, None),
+        ("0::/pod/job", {"pod/cpu.max": "300000 100000", "pod/job/cpu.max": "max 100000"}, 3),
+        (
+            "3:cpu,cpuacct:/",
+            {"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"},
+            1,
+        ),
+        (
+            "3:cpu,cpuacct:/",
+            {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"},
+            None,
+        ),
+    ],
+)
+def test_a_containers_quota_is_read(tmp_path, group, files, expected):
+    mounts = (
+        "30 20 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n"
+        "31 20 0:27 / /sys/fs/cgroup/cpu rw - cgroup cgroup rw,cpu,cpuacct"
+    )
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (files | {"proc/self/cgroup": group, "proc/self/mountinfo": mounts}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert cores.core_limit(tmp_path) == expected
+
+
+def test_a_quota_limits_our_threads_and_those_of_blas(monkeypatch):
+    monkeypatch.setattr(cores, "core_limit", lambda: 1)
+    job, before = Job(None, progress=False), threadpool_info()
+    with job.running():
+        assert set(job.each(lambda _: threading.get_ident(), range(4))) == {threading.get_ident()}
+        assert {
+            pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"
+        } == {1}
+    assert threadpool_info() == before

@@ -149,3 +149,37 @@ def test_a_sweep_survives_pickle():
     copy = pickle.loads(pickle.dumps(fit))
     assert str(copy) == str(fit)
     assert_array_equal(copy.standard_errors, fit.standard_errors)
+
+
+def test_a_score_does_not_hide_overfitting():
+    rng = np.random.default_rng(0)
+    noise, y = rng.normal(size=(100, 60)), rng.random(100) < 0.5
+    fit = jaxreg.sweep(noise, y, loss="logistic", score="auc", lams=np.geomspace(1e4, 0.01, 13))
+    limit = float(fit.diagnosis.removeprefix("Overfits for λ ≤ ").split(":")[0])
+    assert limit >= fit.lams[fit.cv_loss > 1.2 * np.log(2)].max()
+
+
+def test_auc_does_not_hide_underfitting():
+    fit = jaxreg.sweep(X[["bmi"]], Y > 140, loss="logistic", score="auc", lams=[1e6, 1])
+    assert "Underfits for λ ≥ 1000000" in fit.diagnosis
+    assert "The λ that AUC chose underfits" in fit.diagnosis
+
+
+def test_a_grid_that_overfits_throughout_says_so():
+    rng = np.random.default_rng(0)
+    fit = jaxreg.sweep(rng.normal(size=(40, 45)), rng.normal(size=40), lams=[1e-6, 1e-7])
+    assert fit.diagnosis.startswith("Overfits, but no λ of this grid validates clearly better")
+    assert "worse than the bias alone" in fit.diagnosis
+
+
+@pytest.mark.parametrize("loss", ["logistic", "poisson"])
+def test_the_true_model_of_a_random_outcome_does_not_underfit(loss):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=1000)
+    y = rng.poisson(np.exp(x / 2)) if loss == "poisson" else 1.5 * x > rng.logistic(size=1000)
+    assert jaxreg.sweep(x, y, loss=loss, lams=1).diagnosis.startswith("Generalises")
+
+
+def test_a_line_underfits_classes_that_need_a_curve():
+    x = np.linspace(-1, 1, 1000)
+    assert jaxreg.sweep(x, abs(x) > 0.5, loss="logistic", lams=1).diagnosis.startswith("Underfits")

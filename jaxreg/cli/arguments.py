@@ -1,22 +1,18 @@
 """Turns the command line's words into the data and the keyword arguments of `sweep`."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from jaxreg.cli.options import SweepOptions, Texts, split_lists
-from jaxreg.data.checks import suggestion
 from jaxreg.data.column import as_number
-from jaxreg.data.features import Features
 from jaxreg.data.files import read_file
 from jaxreg.data.frame import AbstractFrame
+from jaxreg.objective.labelled import Labelled
 from jaxreg.objective.losses import Huber, Tweedie
 from jaxreg.objective.penalties import ElasticNet, GroupLasso
-from jaxreg.selection.options import Options
-from jaxreg.selection.reading import read_data
-from jaxreg.selection.splits import split_rows
 
 UNCHANGED = (
     *("weights", "offset", "groups", "time", "missing", "unseen", "degree", "components"),
@@ -33,10 +29,8 @@ OWNERS = {
 }
 
 
-def read_arguments(
-    given: SweepOptions, *, comparing: bool = False
-) -> tuple[AbstractFrame, Any, dict[str, Any]]:
-    """X, y and the options that were given. When `comparing`, --columns narrows one method only."""
+def read_arguments(given: SweepOptions) -> tuple[AbstractFrame, Any, dict[str, Any]]:
+    """X, y and the options that were given."""
     for name, (kind, owner) in OWNERS.items():
         if getattr(given, name) not in (None, []) and getattr(given, kind) != owner:
             raise ValueError(f"--{name.replace('_', '-')} needs --{kind} {owner}")
@@ -67,10 +61,7 @@ def read_arguments(
     options = {name: value for name, value in options.items() if value is not None}
     if given.cv is not None:
         options["cv"] = _fold_ids(X, fold_column) if fold_column else _cv(given.cv)
-    if given.penalty_factors or given.bounds or given.feature_groups:
-        widest = options | {"columns": None, "components": None} if comparing else options
-        options |= _per_feature_options(given, _features(X, y, widest))
-    return X, y, options
+    return X, y, options | _per_feature_options(given)
 
 
 def _is_name(word: str | None) -> bool:
@@ -100,7 +91,8 @@ def _penalty(given: SweepOptions) -> Any:
     if given.penalty == "elastic-net":
         return ElasticNet() if given.l1_ratio is None else ElasticNet(given.l1_ratio)
     if given.penalty == "group-lasso":
-        return GroupLasso(joint=bool(given.joint))
+        groups = given.feature_groups and _labelled("feature-groups", given.feature_groups, str)
+        return GroupLasso(groups or None, joint=bool(given.joint))
     return given.penalty
 
 
@@ -124,55 +116,30 @@ def _test_mask(X: AbstractFrame, name: str) -> np.ndarray:
     return marks == 1
 
 
-def _features(X: AbstractFrame, y: Any, options: dict[str, Any]) -> Features:
-    """The features that `sweep` will fit. They depend on which rows are held out."""
-    settings = Options.given(options)
-    data = read_data(X, y, settings)
-    rows = split_rows(data, settings).fitted
-    return Features.fit(data.table, rows, data.weights, degree=settings.degree)
-
-
-def _per_feature_options(given: SweepOptions, features: Features) -> dict[str, Any]:
+def _per_feature_options(given: SweepOptions) -> dict[str, Any]:
     options: dict[str, Any] = {}
-    n = len(features.names)
     if given.penalty_factors:
-        words = _by_feature("penalty-factors", given.penalty_factors, features, ["1"] * n)
-        options["penalty_factors"] = [_number("penalty-factors", word) for word in words]
+        number = partial(_number, "penalty-factors")
+        options["penalty_factors"] = _labelled("penalty-factors", given.penalty_factors, number)
     if given.bounds:
-        words = _by_feature("bounds", given.bounds, features, [":"] * n)
-        intervals = np.array([_interval(word) for word in words])
-        options["bounds"] = tuple(intervals[0] if len(set(words)) == 1 else intervals.T)
-    if given.feature_groups:
-        groups = _by_feature(
-            "feature-groups", given.feature_groups, features, features.sources.tolist()
+        options["bounds"] = tuple(
+            _labelled("bounds", given.bounds, partial(_bound, end)) for end in (0, 1)
         )
-        options["penalty"] = replace(_penalty(given), groups=groups)
     return options
 
 
-def _by_feature(
-    option: str, entries: Texts, features: Features, defaults: Sequence[object]
-) -> list[Any]:
-    """A value for each feature, from entries VALUE, COLUMN=VALUE or FEATURE=VALUE, in order."""
-    values = np.array(defaults, dtype=object)
+def _labelled(option: str, entries: Texts, read: Callable[[str], Any]) -> Labelled:
+    """From entries NAME=VALUE, after at most one VALUE for all other features."""
     pairs = [entry.rpartition("=") for entry in split_lists(entries)]
-    if len(pairs) > 1 and not all(name for name, _, _ in pairs[1:]):
+    if not all(name for name, _, _ in pairs[1:]):
         raise ValueError(f"--{option} takes NAME=VALUE entries, after at most one VALUE for all")
-    for name, _, value in pairs:
-        if not name:
-            values[:] = value
-        elif name in features.column_names:
-            values[features.sources == features.column_names.index(name)] = value
-        elif name in features.names:
-            values[features.names.index(name)] = value
-        else:
-            advice = suggestion(name, features.names)
-            raise ValueError(f"--{option} names {name!r}, which is no feature; {advice}")
-    return values.tolist()
+    values = {name: read(word) for name, _, word in pairs}
+    rest = values.pop("", None)
+    return Labelled(tuple(values), tuple(values.values()), rest=rest)
 
 
-def _interval(word: str) -> tuple[float, float]:
+def _bound(end: int, word: str) -> float:
     lower, colon, upper = word.partition(":")
     if not colon:
         raise ValueError(f"--bounds needs LOW:HIGH, such as 0:inf, not {word!r}")
-    return _number("bounds", lower or "-inf"), _number("bounds", upper or "inf")
+    return _number("bounds", (lower or "-inf", upper or "inf")[end])

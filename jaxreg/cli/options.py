@@ -51,8 +51,8 @@ class SweepOptions:
     components: Annotated[int | None, _option("Principal components.", "N")] = None
 
     loss: Annotated[
-        Literal["squared", "logistic", "poisson", "gamma", "tweedie", "huber"] | None,
-        _option("squared (default), logistic, poisson, gamma, tweedie or huber.", "NAME"),
+        Literal["squared", "logistic", "binomial", "poisson", "gamma", "tweedie", "huber"] | None,
+        _option("squared (default), logistic, binomial, poisson, gamma, tweedie or huber.", "NAME"),
     ] = None
     power: Annotated[float | None, _option("Of tweedie, from 1 to 2.", "X")] = None
     delta: Annotated[float | None, _option("Of huber, in the target's units.", "X")] = None
@@ -89,8 +89,8 @@ class SweepOptions:
     time: Annotated[str | None, _option("Validate on later rows.", "COLUMN")] = None
     select: Annotated[Literal["min", "1se"] | None, _option("min (default) or 1se.", "RULE")] = None
     score: Annotated[
-        Literal["accuracy", "auc", "mae"] | None,
-        _option("Choose by accuracy, auc or mae, not the loss.", "NAME"),
+        str | None,
+        _option("Choose by accuracy, auc, mae or a scikit-learn scorer, not the loss.", "NAME"),
     ] = None
     seed: Annotated[int | None, _option("Of the shuffle (0).", "N")] = None
 

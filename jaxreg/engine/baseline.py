@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxreg.engine import rowwise, sizes
 from jaxreg.engine.problem import Path, Problem
+from jaxreg.objective.promises import check_loss
 from jaxreg.solvers.bias import fit_bias, has_optimum
 from jaxreg.solvers.certificate import gradient_scale
 
@@ -69,9 +70,11 @@ def _from_rows(problem: Problem, fold: int) -> tuple[np.ndarray, ...]:
     ]
     bias, loss, slopes, *rest = map(np.array, zip(*fitted, strict=True))
     if not np.isfinite(loss).all():
-        raise ValueError(
-            f"the {problem.loss.name} loss is {loss.max()} at the bias-only model: "
-            "check y and the offset"
-        )
+        cause = "y lies outside its range"
+        if problem.offset.any():
+            cause += ", or the offset is too large. That adds to η, so an exposure needs its log"
+        raise ValueError(f"the {problem.loss.name} loss is not finite for the bias alone: {cause}")
+    for fit, target, own_offset in zip(fitted, y, offset, strict=True):
+        check_loss(problem.loss, fit.bias[:, None] + own_offset, target, fit.slope / fit.unit)
     gradient = problem.design(fold).sums(slopes[..., :m])
     return bias, loss, gradient, *rest

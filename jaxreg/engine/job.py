@@ -1,13 +1,12 @@
 """Where a sweep runs: its device, its threads, its progress bar and Ctrl-C."""
 
-import os
 import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
 from typing import Any, TypeVar
 from weakref import WeakSet
@@ -18,6 +17,8 @@ from threadpoolctl import ThreadpoolController
 
 from jaxreg.data.hosts import ALONE, Hosts
 from jaxreg.data.streamed import on_shards
+from jaxreg.engine.cores import usable_cores, visible_cores
+from jaxreg.engine.forks import refusing_jax_if_forked
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -31,9 +32,7 @@ class Job:
         self.device = _find_device(device)
         # On a CPU the linear algebra runs on NumPy; an accelerator gets it compiled.
         self.on_cpu = self.device.platform == "cpu"
-        self.cores = (
-            len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        )
+        self.cores = usable_cores()
         self._shown = (
             sys.stderr is not None and sys.stderr.isatty() if progress is None else progress
         )
@@ -47,7 +46,7 @@ class Job:
     @contextmanager
     def running(self) -> Iterator[None]:
         try:
-            with self._scope(), self.hosts.together():
+            with self._scope(), _blas_within(self.cores), self.hosts.together():
                 yield
         finally:
             self._stop.set()
@@ -109,11 +108,19 @@ class Job:
     @contextmanager
     def _scope(self) -> Iterator[None]:
         """These belong to one thread, so the user's stay. A lane's status tells of overflow."""
-        with on_shards(), jax.default_device(self.device), np.errstate(all="ignore"):
+        with (
+            refusing_jax_if_forked(),
+            on_shards(),
+            jax.default_device(self.device),
+            np.errstate(all="ignore"),
+        ):
             yield
 
 
 def _find_device(device: Any) -> Any:
+    default = jax.default_device.value  # None, a platform or a device
+    if device in (None, getattr(default, "platform", None)):
+        device = default
     if isinstance(device, jax.Device):
         return device
     if device not in (None, "cpu", "gpu"):
@@ -150,6 +157,15 @@ def one_blas_thread() -> Iterator[None]:
             libraries = _blas_libraries("scipy.linalg" in sys.modules)
             held.enter_context(libraries.limit(limits=1, user_api="blas"))
         yield
+
+
+def _blas_within(cores: int) -> AbstractContextManager[Any]:
+    """BLAS knows nothing of a container's quota. A lower limit, the user's or ours, stands."""
+    if cores >= visible_cores():
+        return nullcontext()
+    blas = _blas_libraries("scipy.linalg" in sys.modules).select(user_api="blas")
+    eager = [library["filepath"] for library in blas.info() if library["num_threads"] > cores]
+    return blas.select(filepath=eager).limit(limits=cores)
 
 
 @cache

@@ -10,16 +10,30 @@ import numpy as np
 from jax.tree_util import register_dataclass
 
 from jaxreg.data.checks import check_flag, check_known, finite_array
+from jaxreg.data.frame import as_frame
+from jaxreg.data.offsets import refuse_raw_exposure
+from jaxreg.data.per_feature import (
+    Names,
+    bias_first,
+    by_feature,
+    by_target,
+    has_labels,
+    match_options,
+)
 from jaxreg.design.moments import Moments, weighted_mean
 from jaxreg.design.scaling import Scaling, scaling_of
 from jaxreg.design.sparse import is_sparse
+from jaxreg.engine.forks import refuse_if_forked
 from jaxreg.objective.arrays import Array, dot, is_traced
+from jaxreg.objective.labelled import as_labelled
 from jaxreg.objective.losses import AbstractLoss, Softmax, as_loss
 from jaxreg.objective.penalties import PENALTIES, as_penalty, regulariser
+from jaxreg.objective.promises import check_penalty
 from jaxreg.objective.regularisers import Regulariser
 from jaxreg.solvers.single import Single
 
 STATIC = {"static": True}
+FEWEST_STEPS = 100  # of the dtype, across a standard deviation: rounding is then 1% of it
 DEFAULTS = {
     "loss": "squared",
     "penalty": "l2",
@@ -90,10 +104,11 @@ class Inputs:
 
     @property
     def blurred(self) -> Array:
-        """Whether float32 has rounded away most of how some column varies."""
-        moments, short = self._moments(), self.X.dtype != jnp.float64
-        sd = (moments.xx / moments.weight) ** 0.5
-        return short & ((sd > 0) & (sd < 100 * jnp.finfo(sd.dtype).eps * abs(moments.x_mean))).any()
+        """Whether float32 has rounded away most of how some column of X or y varies."""
+        if self.X.dtype == jnp.float64:
+            return jnp.array(False)
+        y = self.y.reshape(-1, len(self.X)).T
+        return _is_blurred(self.X, self.weights) | _is_blurred(y, self.weights)
 
     @property
     def valid(self) -> Array:
@@ -110,8 +125,10 @@ class Inputs:
             values = values.reshape(len(values), -1)
         return values if self.many_targets else values[..., 0]
 
-    def private(self, theta: Any) -> Array:
-        """The reverse, for a user's θ."""
+    def private(self, theta: Any, X: Any) -> Array:
+        """The reverse, for a user's θ and X."""
+        if as_labelled(theta):
+            theta = bias_first(theta, _names(X, self.X.shape[1]))
         shape = (len(self.y), self.outputs, 1 + self.X.shape[1])
         expected = jax.eval_shape(self.public, jax.ShapeDtypeStruct(shape, self.X.dtype)).shape
         theta = _array("theta", theta).astype(self.X.dtype)
@@ -124,15 +141,19 @@ class Inputs:
 
 
 def read_inputs(X: Any, y: Any, lam: Any, options: dict[str, Any], bounds: Any = None) -> Inputs:
+    refuse_if_forked()
     check_known(options, list(DEFAULTS))
     options = DEFAULTS | options
     for name in ("intercept", "standardize"):
         check_flag(name, options[name])
     loss, penalty = as_loss(options["loss"]), as_penalty(options["penalty"])
-    classes = options["classes"]
+    classes, offset = options["classes"], by_target(options["offset"], y)
+    if as_labelled(lam) and np.ndim(y) == 2:
+        lam = by_feature("lam", lam, _names(y, np.shape(y)[1]))
     if loss.classifies:
         y, classes = _class_numbers(y, classes)
         loss = Softmax() if classes > 2 else loss
+    given_X = X
     X, y, lam = _array("X", X), _array("y", y), _array("lam", lam)
     X = X[:, None] if X.ndim == 1 else X
     if X.ndim != 2 or 0 in X.shape or y.ndim not in (1, 2) or len(y) != len(X):
@@ -141,7 +162,7 @@ def read_inputs(X: Any, y: Any, lam: Any, options: dict[str, Any], bounds: Any =
         )
     m, columns = len(X), y.size // len(y)
     weights = _array("weights", np.ones(m) if options["weights"] is None else options["weights"])
-    offset = _array("offset", 0.0 if options["offset"] is None else options["offset"])
+    offset = _array("offset", 0.0 if offset is None else offset)
     allowed: list[tuple[str, Array, list[tuple[int, ...]]]] = [
         ("weights", weights, [(m,)]),
         ("offset", offset, [(), (m,), y.shape]),
@@ -161,12 +182,20 @@ def read_inputs(X: Any, y: Any, lam: Any, options: dict[str, Any], bounds: Any =
         raise ValueError("more than two classes go with neither an offset nor joined targets")
 
     dtype = jnp.result_type(jnp.float32, X, float if loss.classifies else y)
-    if isinstance(X, np.ndarray) and X.dtype != dtype == np.float32:
-        lost = (np.ptp(X, axis=0) > 0) & (np.ptp(X.astype(dtype), axis=0) == 0)
-        _refuse("X's range in float32", 0 * lost, lost, "positive: centre it, or enable float64")
+    for name, value in (("X", X), ("y", y)):
+        if isinstance(value, np.ndarray) and value.dtype != dtype == np.float32:
+            lost = (np.ptp(value, axis=0) > 0) & (np.ptp(value.astype(dtype), axis=0) == 0)
+            advice = "positive: centre it, or enable float64"
+            _refuse(f"{name}'s range in float32", 0 * lost, lost, advice)
     shape = (1, columns, m) if penalty.joint else (columns, 1, m)
     offset = offset[:, None] if offset.ndim == 1 else offset
-    reg = regulariser(penalty, X.shape[1], options["penalty_factors"], bounds)
+    if loss.link == "log" and offset.ndim and not is_traced((y, offset, weights)):
+        refuse_raw_exposure(y.reshape(m, -1), offset, weights)
+    factors = options["penalty_factors"]
+    if has_labels(penalty, factors, bounds):
+        names = _names(given_X, X.shape[1])
+        penalty, factors, bounds = match_options(penalty, factors, bounds, names)
+    reg = regulariser(penalty, X.shape[1], factors, bounds)
     inputs = Inputs(
         X=X,
         y=y.T.reshape(shape),
@@ -181,6 +210,7 @@ def read_inputs(X: Any, y: Any, lam: Any, options: dict[str, Any], bounds: Any =
         standardize=bool(options["standardize"]),
         lasso=penalty == PENALTIES["l1"],
     )
+    check_penalty(penalty, X.shape[1], inputs.outputs)
     inputs = jax.tree.map(lambda leaf: _cast(leaf, dtype), inputs)
     return replace(inputs, loss=jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), loss))
 
@@ -193,6 +223,16 @@ def _array(name: str, value: Any) -> Array:
         raise ValueError(f"{name} is sparse, but the pure functions take dense arrays: use sweep")
     single = getattr(value, "dtype", None) == np.float32
     return finite_array(name, value).astype(np.float32 if single else np.float64, copy=False)
+
+
+def _names(X: Any, n: int) -> Names:
+    return Names.of_columns(None if is_traced(X) else as_frame("X", X).names, n)
+
+
+def _is_blurred(columns: Array, weights: Array) -> Array:
+    mean = weighted_mean(columns, weights)
+    sd = (dot(weights, (columns - mean) ** 2) / weights.sum()) ** 0.5
+    return ((sd > 0) & (sd < FEWEST_STEPS * jnp.finfo(sd.dtype).eps * abs(mean))).any()
 
 
 def _cast(leaf: Array, dtype: Any) -> Array:
@@ -213,8 +253,13 @@ def _class_numbers(y: Any, classes: int | None) -> tuple[Any, int]:
         raise ValueError(
             f"y has {len(known)} of {classes} classes, so they must be numbered from 0"
         )
-    if len(known) == 1 or (labels.dtype.kind == "f" and len(known) > 2 and (known % 1).any()):
-        raise ValueError(f"y has {len(known)} different values, which cannot be class labels")
+    if labels.dtype.kind == "f" and (known % 1).any():
+        raise ValueError(
+            f"y has fractions, such as {known[known % 1 > 0][0]:g}, which cannot be class labels: "
+            'write labels as text, or for proportions use loss="binomial"'
+        )
+    if len(known) == 1:
+        raise ValueError("y has only one value, which cannot be class labels")
     return numbers.reshape(labels.shape), len(known)
 
 

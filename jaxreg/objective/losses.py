@@ -90,6 +90,24 @@ class Logistic(AbstractLoss):
 
 @register_dataclass
 @dataclass(frozen=True)
+class Binomial(AbstractLoss):
+    """Half the deviance of a proportion, with the logit link. A row's weight is its trials."""
+
+    name = "binomial"
+    link = "logit"
+    most_curvature = 0.25
+    dispersion = 1.0
+
+    def value(self, eta: Array, y: Array) -> Array:
+        log_loss = y * jax.nn.softplus(-eta) + (1 - y) * jax.nn.softplus(eta)
+        return log_loss + (xlogy(y, y) + xlogy(1 - y, 1 - y))
+
+    def refuses(self, y: Array) -> tuple[Array, str]:
+        return (y < 0) | (y > 1), "a proportion from 0 to 1, with the trials as weights"
+
+
+@register_dataclass
+@dataclass(frozen=True)
 class Softmax(AbstractLoss):
     """The log-loss of three classes or more, numbered from 0."""
 
@@ -194,6 +212,7 @@ class Loss(AbstractLoss):
 LOSSES = {
     "squared": Squared(),
     "logistic": Logistic(),
+    "binomial": Binomial(),
     "poisson": Tweedie(1),
     "gamma": Tweedie(2),
 }

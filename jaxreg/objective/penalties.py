@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.objective.arrays import Array, is_traced, namespace
+from jaxreg.objective.labelled import as_labelled
 from jaxreg.objective.regularisers import Custom, Entrywise, Grouped, Regulariser
 
 
@@ -24,7 +25,8 @@ class AbstractPenalty:
 class ElasticNet(AbstractPenalty):
     """R = (2ρ·Σ|θⱼ| + (1 − ρ)·Σθⱼ²)/(1 + ρ), where ρ is `l1_ratio`.
 
-    ρ gives the same mix as in scikit-learn and glmnet; 0 is "l2" and 1 is "l1".
+    ρ gives the same mix as in scikit-learn; 0 is "l2" and 1 is "l1". Where θ has the units of y,
+    so has the balance of the two sums: the larger y's numbers, the nearer the fit is to ridge.
     """
 
     l1_ratio: float = 0.5
@@ -48,9 +50,9 @@ class ElasticNet(AbstractPenalty):
 class GroupLasso(AbstractPenalty):
     """R = Σ √size·‖θ‖ over groups of features, which enter and leave the model together.
 
-    `groups` has one label per feature. Without it each column of X is a group, so the levels of a
-    categorical column form one. A group spans all classes; with `joint` it also spans all
-    targets, which then share one λ.
+    `groups` has one label per feature, in order or by name. Without it each column of X is a
+    group, so the levels of a categorical column form one. A group spans all classes; with `joint`
+    it also spans all targets, which then share one λ.
     """
 
     groups: Any = None
@@ -58,7 +60,9 @@ class GroupLasso(AbstractPenalty):
     name = "group lasso"
 
     def __post_init__(self) -> None:
-        if self.groups is not None:
+        if labelled := as_labelled(self.groups):
+            object.__setattr__(self, "groups", labelled)
+        elif self.groups is not None:
             labels = np.asarray(self.groups, object)
             if labels.ndim != 1 or any(np.ndim(label) for label in labels):
                 raise ValueError("GroupLasso's groups must be one label per feature: [0, 0, 1, …]")
@@ -163,7 +167,10 @@ def as_l2(reg: Regulariser, *, bounded: bool) -> Regulariser:
 
 def _per_feature(name: str, values: Any, n: int, *, default: float) -> Array:
     xp = jnp if is_traced(values) else np
-    values = xp.asarray(default if values is None else values, dtype=float)
+    try:
+        values = xp.asarray(default if values is None else values, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be numbers, not {values!r:.60}") from error
     if values.shape not in ((), (n,)):
         raise ValueError(f"{name} must be one value or one per feature ({n}), not {values.shape}")
     return xp.broadcast_to(values, (n,))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxreg.results.metrics import PART_LABELS, as_error, error_label, metric_label
+from jaxreg.results.metrics import PART_LABELS, as_error, error_label, metric_label, power_of_loss
 from jaxreg.results.report import AbstractResult, Report, Table, counted
 from jaxreg.results.summary import describe_rows
 from jaxreg.results.sweep import Sweep
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def standing(fit: Sweep) -> tuple[float, float]:
     """The validation score and its standard error, averaged over targets in no one's units."""
-    power = {None: 1.0, "mae": 0.5}.get(fit.score_name, 0.0) * fit.model.many_targets
+    power = power_of_loss(fit.score_name) * fit.model.many_targets
     plain = np.asarray(fit.metrics["cv"]["loss"].baseline)
     unit = np.where(plain > 0, plain, 1) ** power
     return np.mean(fit.chosen("cv_score") / unit), np.mean(fit.chosen("cv_se") / unit)

@@ -1,5 +1,6 @@
 """Losses and metrics in the form that people read."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,16 @@ PART_LABELS = {"train": "training", "cv": "validation", "test": "test"}
 
 def metric_label(metric: str) -> str:
     return METRIC_LABELS.get(metric, metric)
+
+
+def power_of_loss(score: str | None) -> float:
+    """The power of the squared loss that has a score's units: 0 for a score that has none."""
+    if score is None or re.search(r"(?<!root_)mean_squared_error|deviance", score):
+        return 1.0
+    in_units_of_y = (
+        r"^mae$|(mean|median)_absolute_error|root_mean_squared_error|max_error|pinball_l"
+    )
+    return 0.5 if re.search(in_units_of_y, score) else 0.0
 
 
 def error_label(loss: str) -> str:

@@ -1,6 +1,6 @@
 """One fitted model: everything that prediction needs, and nothing of the training data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
 
@@ -8,10 +8,13 @@ import jax
 import numpy as np
 
 from jaxreg.data.checks import finite_array
+from jaxreg.data.column import as_number
 from jaxreg.data.features import Features
 from jaxreg.data.frame import as_frame
+from jaxreg.data.per_feature import by_target
 from jaxreg.objective.arrays import Array, namespace
 from jaxreg.objective.links import mean_of
+from jaxreg.results.precision import Precision, refuse_float32, refuse_rounded, without_cancelled
 from jaxreg.results.report import AbstractResult, Report, counted
 from jaxreg.results.summary import summarize_model
 
@@ -34,6 +37,7 @@ class Model(AbstractResult):
     target_names: tuple[str, ...] | None = None
     uses_offset: bool = False
     offset_name: str | None = None
+    precision: Precision | None = None  # a saved file may lack it
 
     @property
     def coef(self) -> np.ndarray:
@@ -78,6 +82,8 @@ class Model(AbstractResult):
                 f"JAX cannot hold labels such as {self.classes.tolist()[0]!r}: "
                 "inside jit, call predict_proba, whose columns follow `classes`"
             )
+        if eta.dtype == np.float32:
+            refuse_rounded("the label", self.classes.astype(float))
         likeliest = eta.argmax(axis=1) if self.link == "softmax" else (eta > 0).astype(int)
         labels = xp.asarray(self.classes)[likeliest]
         if xp is np:
@@ -100,10 +106,11 @@ class Model(AbstractResult):
     def linear_predictor(self, X: Any, *, offset: Any = None) -> Array:
         """η, before the link: the bias, plus the features times `coef`, plus the offset."""
         offset = self.offset_name if offset is None else offset
-        if not isinstance(X, jax.core.Tracer):
+        if isinstance(X, jax.core.Tracer):
+            eta = self._traced_predictor(X)
+        else:
             X = self.features.open(X, numbers=[offset] if isinstance(offset, str) else [])
-        eta = self.features.times(X, self.coef.reshape(len(self.coef), self.intercept.size))
-        eta = eta.reshape(len(eta), *self.intercept.shape) + self.intercept
+            eta = self._times(X, self.coef) + self.intercept
         if self.uses_offset:
             return eta + self._read_offset(X, offset, len(eta))
         if offset is not None:
@@ -120,6 +127,26 @@ class Model(AbstractResult):
 
         save(self, path)
 
+    def _times(self, X: Any, coef: np.ndarray) -> Array:
+        product = self.features.times(X, coef.reshape(len(coef), self.intercept.size))
+        return product.reshape(len(product), *self.intercept.shape)
+
+    def _traced_predictor(self, X: Array) -> Array:
+        """In the widest type that JAX has enabled, and only if that can carry the answer."""
+        X = X.astype(float)
+        eta = self._times(X, self.coef) + self.intercept
+        if X.dtype == np.float64:
+            return eta
+        for levels in self.features.levels.values():
+            numbers = [as_number(level) for level in levels if level is not None]
+            refuse_rounded("the level", np.array(numbers, float))
+        if self.precision is None:
+            sizes = replace(self.features, unseen="ignore")  # a level may change with its sign
+            terms = replace(self, features=sizes)._times(abs(X), abs(self.coef))
+            return without_cancelled(eta, self.intercept, terms)
+        refuse_float32(self.theta, self.precision)
+        return eta
+
     def _read_offset(self, X: Any, offset: Any, m: int) -> Array:
         """The offsets, given as values or as a column of X, in a shape that adds to η."""
         if offset is None:
@@ -132,7 +159,7 @@ class Model(AbstractResult):
             column.refuse_gaps("every row needs its offset")
             offset = column.numbers()
         elif not isinstance(offset, jax.core.Tracer):
-            offset = finite_array("offset", offset)
+            offset = finite_array("offset", by_target(offset, self.target_names))
         targets = self.theta.shape[-1] if self.many_targets else 1
         if offset.shape not in ((), (m,), (m, 1), (m, targets)):
             raise ValueError(

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxreg.data.checks import check_choice
 from jaxreg.data.hosts import Hosts
 from jaxreg.engine import rowwise
 from jaxreg.objective.links import mean_of
 from jaxreg.objective.losses import AbstractLoss
+from jaxreg.selection.scorers import EstimatorScore, refuse_error_measure
 
 JACKKNIFE_PARTS = 10
 AUC_BINS = 4096  # that each of several processes proposes
@@ -32,16 +32,15 @@ class Scorer:
     hosts: Hosts
 
     def check(self, score: Any, weights: np.ndarray) -> None:
+        """`score` comes from `as_score`."""
         if callable(score):
             self.hosts.refuse("a score function", 'use "accuracy", "auc" or "mae"')
             parameters = inspect.signature(score).parameters
             takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
             if np.ptp(weights[weights > 0]) and not (takes_any or "sample_weight" in parameters):
                 raise ValueError("with weights, a score function must take sample_weight")
-        elif score is not None:
-            check_choice("score", score, ("accuracy", "auc", "mae"))
-            if (score == "mae") == self.loss.classifies:
-                raise ValueError(f"score={score!r} does not suit the {self.loss.name} loss")
+        elif score is not None and (score == "mae") == self.loss.classifies:
+            raise ValueError(f"score={score!r} does not suit the {self.loss.name} loss")
 
     @staticmethod
     def is_mean(metric: Any) -> bool:
@@ -84,23 +83,26 @@ class Scorer:
 
     def _predictions(self, eta: np.ndarray) -> np.ndarray:
         if self.loss.link == "softmax":
-            return eta.argmax(axis=2, keepdims=True)
+            return eta.argmax(axis=-2, keepdims=True)
         return eta > 0 if self.loss.classifies else mean_of(eta, self.loss.link)
 
     def _applying(self, score: Callable[..., float]) -> Callable[..., np.ndarray]:
         def as_given(values: np.ndarray) -> np.ndarray:
-            values = values[0] if len(values) == 1 else values.T
             return values if self.classes is None else self.classes[values.astype(int)]
+
+        def one(eta: np.ndarray, y: np.ndarray, **extra: np.ndarray) -> float:
+            if isinstance(score, EstimatorScore):
+                return score(y[0], eta, self.loss.link, **extra)
+            return float(score(as_given(y[0]), as_given(self._predictions(eta)[0]), **extra))
 
         def whole(eta: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
             extra = {"sample_weight": weights} if np.ptp(weights) else {}
-            truths = [as_given(target) for target in y]
-            return np.array(
-                [
-                    [float(score(t, as_given(p), **extra)) for t, p in zip(truths, at, strict=True)]
-                    for at in self._predictions(eta)
-                ]
+            values = np.array(
+                [[one(*target, **extra) for target in zip(at, y, strict=True)] for at in eta]
             )
+            if not isinstance(score, EstimatorScore):
+                refuse_error_measure(partial(score, **extra), as_given(y[0, 0]), values[:, 0])
+            return values
 
         return whole
 

@@ -7,6 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxreg.data.features import Features
+from jaxreg.data.offsets import refuse_raw_exposure
+from jaxreg.data.per_feature import Names, by_target, has_labels, match_options
+from jaxreg.design.moments import Moments
+from jaxreg.engine.baseline import baseline
 from jaxreg.engine.holding import hold
 from jaxreg.engine.job import Job
 from jaxreg.engine.lazy import lazy
@@ -17,12 +21,16 @@ from jaxreg.engine.projection import Projection, as_ridge, principal_components
 from jaxreg.engine.ridge import Decomposition
 from jaxreg.objective.losses import Softmax, as_loss
 from jaxreg.objective.penalties import GroupLasso, as_penalty, regulariser
+from jaxreg.objective.promises import check_penalty
 from jaxreg.objective.regularisers import Regulariser
 from jaxreg.results.model import Model
+from jaxreg.results.precision import Precision, tolerance_of
+from jaxreg.selection.agreement import check_agreement
 from jaxreg.selection.limits import refuse_too_large
 from jaxreg.selection.options import Options
 from jaxreg.selection.reading import read_data
 from jaxreg.selection.repeats import merge_repeats
+from jaxreg.selection.scorers import as_score
 from jaxreg.selection.scores import Scorer
 from jaxreg.selection.splits import split_rows
 from jaxreg.solvers.certificate import default_tol
@@ -40,12 +48,14 @@ class Study:
     """Create and use it inside `job.running()`."""
 
     def __init__(self, X: Any, y: Any, options: Options, job: Job) -> None:
-        self.options, self.loss = options, as_loss(options.loss)
+        options = replace(options, offset=by_target(options.offset, y))
+        self.loss = as_loss(options.loss)
         self.penalty = as_penalty(options.penalty)
         self.data = data = read_data(X, y, options, job.hosts)
         if data.classes is not None and len(data.classes) > 2:
             self.loss = Softmax()
         self._check_targets()
+        self.options = options = replace(options, score=as_score(options.score, data.classes))
         self.scorer = Scorer(self.loss, data.classes, job.hosts)
         self.scorer.check(options.score, data.weights)
         split = split_rows(data, options)
@@ -62,7 +72,8 @@ class Study:
             raise ValueError(f"components is {options.components}, but there are {n} features")
         self._apart: dict[Problem, Problem] = {}
         self._size = options.components or n
-        self._reg = self.bound_penalty(options.penalty_factors)
+        self._match_labels()
+        self._reg = self.bound_penalty(self.options.penalty_factors)
         if options.inference and (not self._reg.ridge or options.components):
             raise ValueError("inference needs the L2 penalty, without bounds or components")
 
@@ -86,6 +97,8 @@ class Study:
             job=job,
         )
         refuse_too_large(self.problem, options, by_row=split.by_row)
+        check_penalty(self.penalty, self._size, self.problem.outputs)
+        check_agreement(options, self.loss, self._reg, job.hosts)
 
     @lazy
     def plan(self) -> Plan:
@@ -134,8 +147,7 @@ class Study:
 
     def feature_sds(self) -> np.ndarray:
         """On the final fit's rows."""
-        problem = self._design if self.options.components else self.plan.problem
-        moments = problem.cells.diagonal(0)
+        moments = self._feature_moments()
         return (moments.x_squares / moments.weight) ** 0.5
 
     @property
@@ -154,8 +166,8 @@ class Study:
             return values
         return values[..., 0] if values.ndim > 1 else values[0].item()
 
-    def model(self, lam: Any, coefs: np.ndarray, intercepts: np.ndarray) -> Model:
-        """From coefs (targets, outputs, n) and intercepts (targets, outputs)."""
+    def model(self, lam: Any, coefs: np.ndarray, intercepts: np.ndarray, loss: Any = 0.0) -> Model:
+        """From coefs (targets, outputs, n), intercepts (targets, outputs) and their training J₀."""
         theta = np.concatenate([intercepts[None], np.moveaxis(coefs, -1, 0)])
         return Model(
             features=self.features,
@@ -168,7 +180,27 @@ class Study:
             target_names=self.data.target_names,
             uses_offset=self.data.offset is not None,
             offset_name=self.data.offset_name,
+            precision=self._precision(loss),
         )
+
+    def _precision(self, loss: Any) -> Precision:
+        moments, plain = self._feature_moments(), baseline(self.plan.problem, 0)
+        magnitudes = np.hypot(moments.x_mean, (moments.x_squares / moments.weight) ** 0.5)
+        tolerance = tolerance_of(plain.unit, loss, plain.loss) * np.ones(self.data.y.shape[1])
+        return Precision(magnitudes, np.asarray(self.per_target(tolerance)))
+
+    def _feature_moments(self) -> Moments:
+        problem = self._design if self.options.components else self.plan.problem
+        return problem.cells.diagonal(0)
+
+    def _match_labels(self) -> None:
+        """Put whatever is given per feature into the features' order."""
+        given = self.penalty, self.options.penalty_factors, self.options.bounds
+        if has_labels(*given):
+            if self.options.components:
+                raise ValueError("components have no names, so GroupLasso's groups must be a list")
+            self.penalty, factors, bounds = match_options(*given, Names.of(self.features))
+            self.options = replace(self.options, penalty_factors=factors, bounds=bounds)
 
     def _hold(self, features: Features, job: Job) -> Matrix:
         selecting = (
@@ -212,6 +244,8 @@ class Study:
                 f"{data.target_columns[target].place(row)} is {data.y[row, target]:g}, "
                 f"but for the {self.loss.name} loss it must be {expected}"
             )
+        if self.loss.link == "log" and data.offset is not None:
+            refuse_raw_exposure(data.y, data.offset, data.weights, data.hosts)
         if self.loss.link == "softmax" and data.offset is not None:
             raise ValueError("offset cannot be combined with more than two classes")
         if self.loss.link == "softmax" and self.penalty.joint and data.y.shape[1] > 1:

@@ -57,7 +57,7 @@ def fit_bias(
     xp, unit = namespace(y, offset, shares), _eta_unit(loss, y - offset, mean, intercept)
     means = (xp.arange(outputs)[:, None] == y) if loss.link == "softmax" else y
     # For a likelihood with no offset this is the answer already.
-    bias = predictor_of(mean(means), loss.link) - mean(offset)
+    bias = predictor_of(mean(means), loss.link) - _offset_level(loss, offset, mean)
 
     def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
         """Newton's method inside a bracket."""
@@ -91,6 +91,20 @@ def _expand(loss: AbstractLoss, bias: Array, y: Array, offset: Array, shares: Ar
     slopes, bends = loss.slopes(eta, y), jnp.diagonal(loss.curvatures(eta, y)).T
     value, square = (shares * loss.rows(eta, y)).sum(), (shares * slopes**2).sum()
     return value, shares * slopes, square, (shares * bends).sum(axis=1)
+
+
+def _offset_level(loss: AbstractLoss, offset: Array, mean: Callable[[Array], Array]) -> Array:
+    """The constant that has about the offset's effect on the mean of y.
+
+    Under the log link that is no plain mean, which a few tiny exposures drag far down: from there,
+    Newton's method would come back by only 1 a step.
+    """
+    level = mean(offset)
+    if loss.link != "log":
+        return level
+    xp = namespace(level)
+    largest = 0.9 * xp.log(xp.finfo(level.dtype).max)  # of an exponent, with room for the sum
+    return level + xp.log(mean(xp.exp(xp.minimum(offset - level[:, None], largest))))
 
 
 def _eta_unit(
