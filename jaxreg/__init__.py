@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from jaxreg.engine import forks as _forks  # noqa: F401 (it listens from now on)
+
 if TYPE_CHECKING:
     from jaxreg.design.polynomial import polynomial as polynomial
     from jaxreg.estimators import RegularizedClassifier as RegularizedClassifier

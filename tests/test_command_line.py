@@ -120,6 +120,11 @@ def test_ames_with_its_gaps_from_file_to_predictions(command):
         ("--time id --cv 2", {"time": np.arange(40), "cv": 2}),
         ("--degree 2 --components 3", {"degree": 2, "components": 3}),
         ("--penalty-factors b=0,colour=inf", {"penalty_factors": [1, 0, *[np.inf] * 3]}),
+        ("--bounds 0:,colour=red=-1:1", {"bounds": ([0, 0, 0, 0, -1], [np.inf] * 4 + [1])}),
+        (
+            "--penalty group-lasso --feature-groups a=size,b=size",
+            {"penalty": jaxreg.GroupLasso([0, 0, 1, 1, 1])},
+        ),
         ("--inference", {"inference": True}),
         ("--inference --frequency", {"inference": "frequency"}),
     ],
@@ -139,19 +144,9 @@ def test_options_mean_what_they_do_in_sweep(command, table, line, options):
         ({"loss": "huber", "delta": 2.0}, "loss", jaxreg.Huber(2.0)),
         ({"penalty": "elastic-net", "l1_ratio": 0.2}, "penalty", jaxreg.ElasticNet(0.2)),
         ({"penalty": "group-lasso", "joint": True}, "penalty", jaxreg.GroupLasso(joint=True)),
-        (
-            {"penalty": "group-lasso", "feature_groups": ["a=size,b=size"]},
-            "penalty",
-            jaxreg.GroupLasso(["size", "size", 2, 2, 2]),
-        ),
-        (
-            {"bounds": ["0:", "colour=red=-1:1"]},
-            "bounds",
-            ([0, 0, 0, 0, -1], [np.inf] * 4 + [1]),
-        ),
     ],
 )
-def test_losses_penalties_and_bounds_are_built(tmp_path, given, name, expected):
+def test_losses_and_penalties_are_built(tmp_path, given, name, expected):
     given = SweepOptions(tmp_path / "table.csv", ["y"], columns=FEATURES, **given)
     np.testing.assert_equal(read_arguments(given)[2][name], expected)
 
@@ -187,11 +182,11 @@ def test_compare_saves_its_best_model(command, table):
     assert_allclose(jaxreg.load("m.npz").coef, comparison.fits[comparison.best].coef)
 
 
-def test_comparing_names_features_beyond_the_chosen_columns(tmp_path):
-    given = SweepOptions(
-        tmp_path / "table.csv", ["y"], columns=["a"], exclude=["id,colour"], penalty_factors=["b=0"]
-    )
-    assert read_arguments(given, comparing=True)[2]["penalty_factors"] == [1, 0, 1, 1, 1, 1]
+def test_comparing_names_features_beyond_the_chosen_columns(command):
+    line = "compare table.csv --target y --columns a --exclude id,colour --penalty-factors b=inf"
+    printed = strict_json(command(f"{line} --json").out)
+    sizes = {row["method"]: row["size"] for row in printed["methods"]}
+    assert (sizes["no penalty"], sizes["chosen columns"], sizes["ridge"]) == (6, 1, 5)
 
 
 def test_awkward_names_stay_text(command, table, tmp_path):

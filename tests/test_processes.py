@@ -103,6 +103,13 @@ def work(index, port, task, output):
         misplaced = NamedSharding(Mesh(mesh, "rows"), spec)
         with pytest.raises(Exception, match=r"own block of rows|failed"):
             sweep(jax.make_array_from_callback(X.shape, misplaced, X.__getitem__), y)
+    for name, value in {
+        "lams": 1 + index,
+        "standardize": index == 0,
+        "bounds": (-index, 1),
+    }.items():
+        with pytest.raises(ValueError, match=f"differ in .*{name}"):
+            sweep(X[rows], y[rows], distributed=True, **{name: value})
     X[-1, 0] = np.nan
     with pytest.raises(Exception, match="gap or NaN" if index else "process 1 failed"):
         sweep(X[rows], y[rows], distributed=True)

@@ -19,7 +19,7 @@ from oracle import LOSSES, make
 from threadpoolctl import threadpool_info
 
 import jaxreg
-from jaxreg.engine import cores
+from jaxreg.data import container
 from jaxreg.engine.job import Job
 
 MODELS = [
@@ -195,11 +195,11 @@ def test_a_containers_quota_is_read(tmp_path, group, files, expected):
     for name, text in (files | {"proc/self/cgroup": group, "proc/self/mountinfo": mounts}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    assert cores.core_limit(tmp_path) == expected
+    assert container.core_limit(tmp_path) == expected
 
 
 def test_a_quota_limits_our_threads_and_those_of_blas(monkeypatch):
-    monkeypatch.setattr(cores, "core_limit", lambda: 1)
+    monkeypatch.setattr(container, "core_limit", lambda: 1)
     job, before = Job(None, progress=False), threadpool_info()
     with job.running():
         assert set(job.each(lambda _: threading.get_ident(), range(4))) == {threading.get_ident()}

@@ -42,7 +42,7 @@ def run_compare(
     given: SweepOptions, *, save: Path | None, plot: Path | None, as_json: bool
 ) -> None:
     check_outputs([given.file], data=save, plot=plot)
-    X, y, options = read_arguments(given, comparing=True)
+    X, y, options = read_arguments(given)
     comparison = jaxreg.compare(X, y, **options)
     if plot:
         save_picture(plot, (8, 4.5), lambda figure: comparison.plot(ax=figure.subplots()))

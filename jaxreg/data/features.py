@@ -188,6 +188,11 @@ class Features:
         origins = [tuple(self._origins[j] for j in term) for term in self._terms.values()]
         return np.array([groups.setdefault(origin, len(groups)) for origin in origins])
 
+    @property
+    def columns_used(self) -> list[set[int]]:
+        """For each feature, the positions in `chosen` of the columns that it is made from."""
+        return [{self._origins[j] for j in term} for term in self._terms.values()]
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "input_names": self.input_names,

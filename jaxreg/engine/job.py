@@ -15,9 +15,9 @@ import jax
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from jaxreg.data.container import usable_cores, visible_cores
 from jaxreg.data.hosts import ALONE, Hosts
 from jaxreg.data.streamed import on_shards
-from jaxreg.engine.cores import usable_cores, visible_cores
 from jaxreg.engine.forks import refusing_jax_if_forked
 
 Item = TypeVar("Item")

@@ -33,11 +33,11 @@ def _read(theta: Any, X: Any, y: Any, lam: Any, options: dict[str, Any]) -> tupl
     if options.get("loss") == "logistic" and np.ndim(theta) > np.ndim(y):
         options = {"classes": np.shape(theta)[1]} | options
     inputs = read_inputs(X, y, lam, options)
-    return inputs, inputs.private(theta)
+    return inputs, inputs.private(theta, X)
 
 
 def _poison(inputs: Inputs) -> Array:
-    return jnp.where(inputs.valid.all(), 0, jnp.nan).astype(inputs.X.dtype)
+    return jnp.where(inputs.valid.all() & ~inputs.blurred, 0, jnp.nan).astype(inputs.X.dtype)
 
 
 def _scales(mapped: Mapped) -> Array:

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 
 from jaxreg.data.checks import finite_array
-from jaxreg.data.column import as_number
 from jaxreg.data.features import Features
 from jaxreg.data.frame import as_frame
 from jaxreg.data.per_feature import by_target
+from jaxreg.data.spelling import as_number
 from jaxreg.objective.arrays import Array, namespace
 from jaxreg.objective.links import mean_of
 from jaxreg.results.precision import Precision, refuse_float32, refuse_rounded, without_cancelled

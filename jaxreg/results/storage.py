@@ -12,6 +12,7 @@ from jaxreg.data.drafts import draft_of
 from jaxreg.data.features import Features
 from jaxreg.objective.links import LINKS
 from jaxreg.results.model import Model
+from jaxreg.results.precision import Precision
 
 FORMAT = "jaxreg model"
 VERSION = 1
@@ -31,6 +32,8 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     arrays: dict[str, Any] = {"header": json.dumps(header), "theta": model.theta, "lam": model.lam}
     if model.classes is not None:
         arrays["classes"] = _without_objects(model.classes)
+    if model.precision:
+        arrays |= model.precision._asdict()
     with draft_of(Path(path)) as draft, draft.open("wb") as file:
         np.savez_compressed(file, **arrays)
 
@@ -64,7 +67,9 @@ def _without_objects(classes: np.ndarray) -> np.ndarray:
 
 
 def _build(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
+    sizes = [arrays[name] for name in Precision._fields if name in arrays]
     model = Model(
+        precision=Precision(*sizes) if sizes else None,
         features=Features.from_dict(header["features"]),
         theta=arrays["theta"].astype(np.float64),
         lam=arrays["lam"][()],

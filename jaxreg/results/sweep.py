@@ -112,6 +112,9 @@ class Sweep(AbstractResult):
         model = replace(
             self.model, theta=pick(self.model.theta), lam=pick(self.model.lam), target_names=None
         )
+        if precision := model.precision:
+            tolerance = pick(precision.tolerance)
+            model = replace(model, precision=precision._replace(tolerance=tolerance))
         metrics = {
             part: {name: Figure(*map(pick, figure)) for name, figure in figures.items()}
             for part, figures in self.metrics.items()

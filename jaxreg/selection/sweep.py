@@ -28,7 +28,8 @@ def sweep(X: Any, y: Any, **options: Any) -> Sweep:
     have names, y, `weights`, `offset`, `groups` and `time` may be such names.
 
     The model
-        loss: "squared" (default), "logistic", "poisson", "gamma", `Tweedie`, `Huber` or a `Loss`.
+        loss: "squared" (default), "logistic", "binomial", "poisson", "gamma", `Tweedie`, `Huber`
+            or a `Loss`.
         penalty: "l2" (default), "l1", `ElasticNet`, `GroupLasso` or a `Penalty`.
         lams, n_lams: the values of λ, or the length of the automatic grid (100).
         standardize, intercept: penalise features at unit variance, and fit a bias (both True).
@@ -133,7 +134,8 @@ def _assemble(study: Study, validation: Validation, order: np.ndarray) -> Sweep:
         test_loss=test_loss,
         test_score=test_score,
         model=study.model(
-            study.per_target(lams[best]), at(path.coefs, best), at(path.intercepts, best)
+            study.per_target(lams[best]),
+            *(at(part, best) for part in (path.coefs, path.intercepts, validation.train_loss)),
         ),
         scales=study.feature_sds(),
         metrics=metrics,

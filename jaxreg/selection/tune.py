@@ -11,6 +11,7 @@ import numpy as np
 import optax
 
 from jaxreg.data.checks import check_whole, refuse_beyond_memory
+from jaxreg.data.per_feature import Names, by_feature
 from jaxreg.design.moments import Moments
 from jaxreg.design.rows import mean_loss
 from jaxreg.engine.baseline import baseline
@@ -52,6 +53,7 @@ def tune(X: Any, y: Any, *, feature_groups: Any, steps: int = 40, **options: Any
     job = Job(settings.device, settings.progress)
     with job.running():
         study = Study(X, y, settings, job)
+        settings = study.options  # with what had labels in the features' order
         groups = _group_numbers(study, feature_groups)
         single = run(study)
         logs = np.log(single.lams.clip(min=single.lams[single.lams > 0].min(initial=LEAST_LAM)))
@@ -69,7 +71,8 @@ def tune(X: Any, y: Any, *, feature_groups: Any, steps: int = 40, **options: Any
 
 
 def _group_numbers(study: Study, feature_groups: Any) -> np.ndarray:
-    labels, problem = np.asarray(feature_groups), study.problem
+    labels = np.asarray(by_feature("feature_groups", feature_groups, Names.of(study.features)))
+    problem = study.problem
     if labels.shape != (problem.n,):
         raise ValueError(
             f"feature_groups must have one label for each of the {problem.n} features, "
