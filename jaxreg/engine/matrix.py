@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxreg.data.checks import physical_memory
-from jaxreg.data.streamed import Streamed, Values, mapped
+from jaxreg.data.streamed import Streamed, Values, blocks, mapped
 from jaxreg.design.moments import Moments, merge, moments_of
 from jaxreg.design.scaling import Scaling
 from jaxreg.engine import sizes
@@ -66,6 +66,13 @@ class Matrix:
         pieces = sizes.row_slices(len(rows), 16 * Z.shape[1])
         list(self.job.each(fill, pieces, parallel=Z.size > 5 * sizes.THREADED))
         return Z
+
+    def less(self, usual: np.ndarray) -> Any:
+        """X less each column's `usual` value, as a SciPy matrix."""
+        import scipy.sparse
+
+        parts = [scipy.sparse.csr_array(block - usual) for _, block in blocks(self.values)]
+        return scipy.sparse.vstack(parts, "csr")
 
     def columns(self, columns: np.ndarray) -> "Matrix":
         return Matrix(

@@ -81,12 +81,12 @@ class Plan:
         return unit.pull(unit.feasible(null.coefs[0] * scaling.scale, gradient)).max(axis=(1, 2))
 
     def _fit_positive(self, lams: np.ndarray) -> Iterator[Path]:
-        steps = _with_stepping_stones(lams, self.tops.max())
+        steps = lams if self._sequential else _with_stepping_stones(lams, self.tops.max())
         self.problem.job.expect((len(steps) - len(lams)) * len(self.problem.folds))
         wanted = slice(None) if len(steps) == len(lams) else np.isin(steps, lams)
         method = self._method(steps)
         paths = method.fit(steps)
-        if isinstance(method, GramPath | NewtonPath | Whitened):
+        if self._sequential or isinstance(method, GramPath | NewtonPath | Whitened):
             paths = rescued(self.problem, paths, steps)
         for fold, path in enumerate(paths):
             path = path.at(wanted)
@@ -106,6 +106,11 @@ class Plan:
 
     def _method(self, lams: np.ndarray) -> Method:
         problem, reg = self.problem, self.problem.reg
+        if self._sequential and lams[-1] > 0:
+            from jaxreg.solvers.sequential.path import Sequential
+            if reg.ridge and not problem.X.sparse and (not problem.tall or problem.outputs * problem.n > 300):
+                return Whitened(problem, lambda p: Sequential(p, np.inf))
+            return Sequential(problem, self.tops.max())
         selective = lams[-1] > 0 and reg.selects and np.isfinite(self.tops).all()
         on_gram = problem.loss.quadratic and not reg.smooth
         # A Gram matrix is formed once, but Newton's method forms many.
@@ -128,6 +133,11 @@ class Plan:
         if reg.ridge and (not problem.tall or self._ill_conditioned(lams[-1])):
             return Whitened(problem)
         return NewtonPath(problem)
+
+    @lazy
+    def _sequential(self) -> bool:
+        p = self.problem
+        return p.reg.selects and not p.batched and (p.cells.has_gram or p.X.in_memory or (p.X.sparse and not p.job.hosts.many))
 
     @lazy
     def _matrix_free(self) -> bool:

@@ -71,8 +71,8 @@ def whitened(decomposition: Decomposition, problem: Problem, ridge: float) -> Pr
 class Whitened:
     """Newton's method for the L2 penalty where X is wide, deficient or ill-conditioned."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
+    def __init__(self, problem: Problem, method=NewtonPath) -> None:
+        self.problem, self.method = problem, method
 
     def fit(self, lams: np.ndarray) -> Iterator[Path]:
         problem, plain = self.problem, as_ridge(self.problem)
@@ -81,7 +81,7 @@ class Whitened:
             base, scaling = baseline(problem, fold), problem.cells.scaling(fold)
             ridge = lams[-1] / problem.cells.weights[fold] / max(base.curvature[0], 1e-3)
             projection = whitened(Decomposition(plain, fold), problem, ridge)
-            [path] = NewtonPath(replace(projection.problem, tol=problem.tol / 20)).fit(lams)
+            [path] = self.method(replace(projection.problem, tol=problem.tol / 20)).fit(lams)
             # The certificate speaks of the user's features, so it is taken again on those.
             optimality, rows = np.zeros_like(path.optimality), np.arange(len(problem.y))
             final = projection.back(path)

@@ -81,8 +81,7 @@ class Logistic(AbstractLoss):
     dispersion = 1.0
 
     def value(self, eta: Array, y: Array) -> Array:
-        # softplus(η) − yη would cancel on the rows that are fitted well.
-        return jax.nn.softplus((1 - 2 * y) * eta)
+        return _softplus((1 - 2 * y) * eta)  # softplus(η) − yη would cancel where the fit is good
 
     def refuses(self, y: Array) -> tuple[Array, str]:
         return (y != 0) & (y != 1), "0 or 1"
@@ -119,11 +118,8 @@ class Softmax(AbstractLoss):
 
     def rows(self, eta: Array, y: Array) -> Array:
         own = jnp.arange(len(eta), dtype=y.dtype)[:, None] == y
-        margins = eta - jnp.where(own, eta, 0).sum(axis=0)
-        top = jax.lax.stop_gradient(margins.max(axis=0))
-        # With the row's own class kept out of the sum, a good fit loses no digits to 1 + tiny.
-        rivals = jnp.where(own, 0, jnp.exp(margins - top)).sum(axis=0)
-        return top + jnp.log1p(rivals + (jnp.exp(-top) - 1))
+        shifted = eta - jax.lax.stop_gradient(eta.max(axis=0))
+        return jnp.log(jnp.exp(shifted).sum(axis=0)) - jnp.where(own, shifted, 0).sum(axis=0)
 
     def refuses(self, y: Array) -> tuple[Array, str]:
         return (y < 0) | (y % 1 != 0), "a class number"
@@ -207,6 +203,12 @@ class Loss(AbstractLoss):
     def __post_init__(self) -> None:
         if self.link not in ("identity", "log", "logit"):
             raise ValueError(f"link must be 'identity', 'log' or 'logit', not {self.link!r}")
+
+
+def _softplus(x: Array) -> Array:
+    """log(1 + eˣ), written so that its derivatives take one exponential and no logarithm."""
+    positive = x > 0
+    return jnp.where(positive, x, 0) + jnp.log1p(jnp.exp(jnp.where(positive, -x, x)))
 
 
 LOSSES = {

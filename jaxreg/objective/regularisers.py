@@ -256,7 +256,7 @@ class Grouped(Regulariser):
     sizes: Array  # the size of each feature's group
 
     @property
-    def _holds(self) -> Array:
+    def thresholds(self) -> Array:
         return self.strength * self.factors * self.sizes**0.5
 
     def _sums(self, entries: Array) -> Array:
@@ -266,11 +266,11 @@ class Grouped(Regulariser):
         return safe_sqrt(self._sums(theta**2))
 
     def value(self, theta: Array) -> Array:
-        return (self._holds * divide(theta**2, self._norms(theta))).sum(axis=(-2, -1))
+        return (self.thresholds * divide(theta**2, self._norms(theta))).sum(axis=(-2, -1))
 
     def prox(self, theta: Array, step: Array) -> Array:
         theta = _clip(theta, self.lower, self.upper)
-        norms, threshold = self._norms(theta), step * self._holds
+        norms, threshold = self._norms(theta), step * self.thresholds
         if namespace(theta, threshold) is jnp:
             return theta * jnp.where(norms >= threshold, 1 - divide(threshold, norms), 0)
         # Steps may differ within a group here. Its new norm t solves ‖θ/(t + threshold)‖ = 1,
@@ -288,12 +288,12 @@ class Grouped(Regulariser):
     def residual(self, theta: Array, gradient: Array, variance: Array) -> Array:
         xp = namespace(theta, gradient)
         norms = self._norms(theta)
-        slope = self.feasible(theta, gradient + self._holds * divide(theta, norms))
-        excess = xp.maximum(1 - divide(self._holds, self._norms(slope)), 0)
+        slope = self.feasible(theta, gradient + self.thresholds * divide(theta, norms))
+        excess = xp.maximum(1 - divide(self.thresholds, self._norms(slope)), 0)
         return slope * xp.where(norms > 0, 1, excess)
 
     def pull(self, gradient: Array) -> Array:
-        return _ratio(self._norms(gradient), self._holds)
+        return _ratio(self._norms(gradient), self.thresholds)
 
     def on_face(self, exact: Array, nearby: Array) -> Array:
         held = (exact == 0) | (self._norms(nearby - exact) > self._norms(exact) / 2)
@@ -305,10 +305,10 @@ class Grouped(Regulariser):
     def bending(self, theta: Array) -> Bending:
         """A norm curves across its own direction only."""
         norms = self._norms(theta)
-        return Bending(divide(self._holds, norms), divide(theta, norms), self.groups)
+        return Bending(divide(self.thresholds, norms), divide(theta, norms), self.groups)
 
     def _across_kinks(self, theta: Array, trial: Array) -> Array:
-        return (self._sums(theta * trial) <= 0) & (self._holds > 0)
+        return (self._sums(theta * trial) <= 0) & (self.thresholds > 0)
 
     def take(self, columns: Array) -> Self:
         groups = np.unique(self.groups[columns], return_inverse=True)[1]

@@ -1,0 +1,104 @@
+"""How Numba compiles the kernels, and keeps them between runs."""
+
+import sys
+import zlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import compiler, event, types
+from numba.core.codegen import JITCodeLibrary
+from numba.core.registry import cpu_target
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+OPTIONS: dict[str, Any] = {
+    "fastmath": {"reassoc", "contract"},  # sums may be vectorised, and NaN stays NaN
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "no_rewrites": True,
+    "_nrt": False,  # nothing is allocated, so no references need counting
+}
+
+
+def kernel(function: Function, *, gives_array: bool = False) -> Function:
+    """A function that only compiled code calls.
+
+    With `njit`, LLVM would optimise and assemble it once for itself and again for each level of
+    calls above it, which takes three times as long. This leaves both to the entry point.
+    """
+
+    @cache
+    def translated(arguments: tuple[Any, ...]) -> Any:
+        typing, target = cpu_target.typing_context, cpu_target.target_context
+        flags = compiler.Flags()
+        options = OPTIONS | {"nopython": True, "no_cpython_wrapper": True, "_nrt": gives_array}
+        cpu_target.options.parse_as_flags(flags, options)
+        flags.no_compile = True
+        library = _Unfinished(target.codegen(), function.__name__)
+        return compiler.compile_extra(typing, target, function, arguments, None, flags, {}, library)
+
+    class Typing(AbstractTemplate):
+        key = function
+
+        def generic(self, arguments: tuple[Any, ...], keywords: Any) -> Any:
+            return translated(tuple(map(types.unliteral, arguments))).signature
+
+    infer_global(function, types.Function(Typing))
+
+    @lower_builtin(function, types.VarArg(types.Any))
+    def call(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        callee = translated(signature.args)
+        context.add_linking_libs([callee.library])
+        return context.call_internal(builder, callee.fndesc, signature, values)
+
+    return function
+
+
+def view(function: Function) -> Function:
+    """A kernel that gives a part of an array, which Numba allows only with its runtime on."""
+    return kernel(function, gives_array=True)
+
+
+class _Unfinished(JITCodeLibrary):
+    """LLVM code that is only ever linked into other code."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        pass
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+def entry_point(function: Function) -> Function:
+    """A kernel that Python calls. It is cached with all that it calls, and lets other threads run."""
+    # Numba renews a cache only when the function's own file changes, so the name covers the rest.
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    function.__qualname__ += f"_{zlib.crc32(sources):08x}"
+    try:
+        compiled = numba.njit(cache=True, nogil=True, **OPTIONS)(function)
+    except RuntimeError:  # no folder can be written, as in many containers
+        compiled = numba.njit(nogil=True, **OPTIONS)(function)
+    event.register("numba:compile", _Notice(compiled))
+    return cast(Function, compiled)
+
+
+class _Notice(event.Listener):
+    """Tells someone at a terminal why the first fit waits."""
+
+    def __init__(self, dispatcher: Any) -> None:
+        self.dispatcher = dispatcher
+
+    def on_start(self, started: event.Event) -> None:
+        if started.data["dispatcher"] is self.dispatcher and sys.stderr and sys.stderr.isatty():
+            print("jaxreg is compiling its solver, which takes some seconds.", file=sys.stderr)
+
+    def on_end(self, ended: event.Event) -> None:
+        pass

@@ -1,0 +1,162 @@
+"""One round: each lane takes in the loss's derivatives, and moves to its next point."""
+
+import math
+
+from jaxreg.solvers.sequential import direction, face, hessian, line_search, metric, prediction
+from jaxreg.solvers.sequential.columns import sums, times
+from jaxreg.solvers.sequential.compilation import entry_point, kernel
+from jaxreg.solvers.sequential.state import (
+    NOW,
+    Columns,
+    Floats,
+    Lane,
+    Model,
+    Record,
+    Records,
+    Scratch,
+)
+from jaxreg.solvers.sequential.vectors import add, copy, fill
+
+MOST_STEPS = 100  # for one fit with a factor, before it is left to the fallback
+MOST_DIAGONAL_STEPS = 2000
+# A quadratic loss needs no new derivatives, so it goes on for up to so many multiply-adds: about a
+# tenth of a second, after which Ctrl-C is heard.
+LONGEST_ROUND = 500_000_000
+# Without a factor, how many times longer than its diagonal suggests the remaining step may be.
+DIAGONAL_MARGIN = 1e3
+
+
+@entry_point
+def advance(
+    X: Columns, model: Model, lanes: Lane, first: Floats, second: Floats, scratch: Scratch
+) -> int:
+    """Give the number of lanes that have fits left.
+
+    `first` and `second` (lanes, K, m) are the loss's derivatives in η, times the rows' weights.
+    """
+    busy = 0
+    for number in range(len(lanes.state)):
+        state = lanes.state[number]
+        w = state.slots
+        lane = Lane(
+            state,
+            lanes.fits[number],
+            lanes.features[number][:w],
+            lanes.penalty[number][:w],
+            lanes.face[number][:w],
+            lanes.theta[number],
+            lanes.gradient[number],
+            lanes.secants[number],
+            lanes.weights[number],
+            lanes.eta[number],
+            lanes.lagged[number],
+            lanes.hessian[number],
+            lanes.factor[number],
+            lanes.order[number],
+            lanes.solutions[number],
+            lanes.row_gradients[number],
+        )
+        repeats = 1 + model.quadratic * LONGEST_ROUND // (X.length * (1 + w) * len(lanes.state))
+        while repeats and state.index < state.stop:
+            if state.steps >= 0:
+                _take_derivatives(model, first[number], second[number], lane.eta, scratch)
+            if state.steps < 0 or _iterate(X, model, lane, scratch):
+                _restart(X, model, lane, scratch)
+            repeats -= 1
+        busy += state.index < state.stop
+    return busy
+
+
+@kernel
+def _iterate(X: Columns, model: Model, lane: Lane, scratch: Scratch) -> bool:
+    """Take a step from the present point, unless it is a solution or the last step went too far.
+
+    True means that η has not followed θ.
+    """
+    state, fit, w = lane.state, lane.fits[lane.state.index], lane.state.slots
+    theta, gradient, step = lane.theta[NOW][:w], lane.gradient[NOW][:w], scratch.step[:w]
+    state.count[1 - state.factored] += 1  # KNOB
+    state.count[2] += w  # KNOB
+    state.count[3] += state.size  # KNOB
+    sums(X, lane.features, scratch.row_gradient, gradient, scratch.slots)
+    if model.grouped:
+        face.group_residuals(lane.penalty, fit, state, theta, gradient, lane.face, scratch.sums)
+    else:
+        face.entry_residuals(lane.penalty, fit, theta, gradient, lane.face)
+    small = face.measure(lane.penalty, fit, state, theta, lane.face)
+    exhausted = state.steps >= (MOST_STEPS if state.factored else MOST_DIAGONAL_STEPS)
+    if not (small or exhausted) and line_search.retreats(state, fit, lane.theta, lane.gradient):
+        return True
+    if state.descent < 0:
+        direction.remember_secant(model, lane, scratch.sums[0])
+
+    metric.update(X, model, lane, small, scratch)
+    on_edge = direction.find(model, lane, step, scratch)
+    fit.settled = small and (
+        fit.optimality <= face.ROUNDING
+        or _decrement(state, lane.face, lane.penalty, step)
+        <= hessian.mean(scratch.curvature, model.coupled, lane.weights)
+        * (fit.step_limit * state.unit) ** 2
+    )
+    if not (fit.settled or exhausted) and fit.optimality < math.inf:
+        line_search.take_step(X, model, lane, step, on_edge, scratch)
+        return False
+
+    copy(lane.solutions[state.index], theta)
+    for output in range(lane.row_gradients.shape[1]):
+        copy(lane.row_gradients[state.index][output], scratch.row_gradient[output])
+    # The step that proved convergence is paid for, and makes a better point to predict from.
+    if fit.settled and fit.step_limit < math.inf:
+        radial = scratch.sums[0]
+        face.project(lane.penalty, lane.face, model.grouped, theta, 1.0, step, theta, radial)
+    state.known *= fit.settled
+    prediction.remember_solution(model, state, fit.strength, lane.theta)
+    if not state.factored:
+        state.diagonal_steps = (3 * state.diagonal_steps + state.steps + 3) // 4
+    state.index, state.steps = state.index + 1, -1
+    return state.index < state.stop
+
+
+@kernel
+def _restart(X: Columns, model: Model, lane: Lane, scratch: Scratch) -> None:
+    """Go to the start of a fit if one is due, and find η afresh, so that no rounding adds up."""
+    state = lane.state
+    if state.steps < 0:
+        state.steps, state.descent, state.secants = 0, 0.0, 0
+        if state.known:
+            step, weights = scratch.step[: state.slots], scratch.multipliers[0]
+            prediction.extrapolate(model, lane, step, weights, scratch.sums[0])
+    for output in range(len(lane.eta)):
+        fill(lane.eta[output], 0.0)
+    times(X, lane.features, lane.theta[NOW], lane.eta, scratch.slots)
+
+
+@kernel
+def _take_derivatives(
+    model: Model, first: Floats, second: Floats, eta: Floats, scratch: Scratch
+) -> None:
+    for output in range(len(eta)):
+        gradient, curvature = scratch.row_gradient[output], scratch.curvature[output]
+        slopes, bends, at = first[output], second[output], eta[output]
+        for i in range(len(gradient)):
+            gradient[i] = slopes[i] + bends[i] * at[i] if model.quadratic else slopes[i]
+        for i in range(len(curvature)):
+            curvature[i] = bends[i]
+        if model.coupled:
+            add(curvature, 1.0, gradient)
+
+
+@kernel
+def _decrement(state: Record, face: Records, penalty: Records, step: Floats) -> float:
+    """Newton's decrement: the remaining step's squared length under the Hessian, or about that."""
+    result = 0.0
+    for slot in range(len(face)):
+        own, term = face[slot], penalty[slot]
+        if state.factored:
+            result -= own.residual * step[slot]
+        elif own.residual != 0:
+            least = own.curvature if term.l2 > 0 else 0.0  # which the L2 share guarantees
+            if term.l1 > 0 or term.l2 == 0:
+                least += own.diagonal / DIAGONAL_MARGIN
+            result += own.residual * own.residual / least
+    return result

@@ -1,0 +1,69 @@
+"""The innermost loops. Four vectors at a time share each load, which is what limits their speed."""
+
+from jaxreg.solvers.sequential.compilation import kernel
+from jaxreg.solvers.sequential.state import Floats
+
+Four = tuple[float, float, float, float]
+
+
+@kernel
+def total(x: Floats) -> float:
+    result = 0.0
+    for i in range(len(x)):
+        result += x[i]
+    return result
+
+
+@kernel
+def dot(x: Floats, y: Floats) -> float:
+    """Over the length of x."""
+    result = 0.0
+    for i in range(len(x)):
+        result += x[i] * y[i]
+    return result
+
+
+@kernel
+def triple_dot(x: Floats, y: Floats, z: Floats) -> float:
+    result = 0.0
+    for i in range(len(x)):
+        result += x[i] * y[i] * z[i]
+    return result
+
+
+@kernel
+def four_dots(x: Floats, a: Floats, b: Floats, c: Floats, d: Floats) -> Four:
+    xa = xb = xc = xd = 0.0
+    for i in range(len(x)):
+        xa += x[i] * a[i]
+        xb += x[i] * b[i]
+        xc += x[i] * c[i]
+        xd += x[i] * d[i]
+    return xa, xb, xc, xd
+
+
+@kernel
+def fill(target: Floats, value: float) -> None:
+    for i in range(len(target)):
+        target[i] = value
+
+
+@kernel
+def copy(target: Floats, x: Floats) -> None:
+    """Over the length of x."""
+    for i in range(len(x)):
+        target[i] = x[i]
+
+
+@kernel
+def add(target: Floats, multiple: float, x: Floats) -> None:
+    """Over the length of x."""
+    for i in range(len(x)):
+        target[i] += multiple * x[i]
+
+
+@kernel
+def add_four(target: Floats, multiples: Four, a: Floats, b: Floats, c: Floats, d: Floats) -> None:
+    of_a, of_b, of_c, of_d = multiples
+    for i in range(len(a)):
+        target[i] += of_a * a[i] + of_b * b[i] + of_c * c[i] + of_d * d[i]
