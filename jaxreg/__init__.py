@@ -3,10 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from jaxreg.engine import forks as _forks  # noqa: F401 (it listens from now on)
+from jaxreg.runtime import forks as _forks  # noqa: F401 (it listens from now on)
 
 if TYPE_CHECKING:
-    from jaxreg.design.polynomial import polynomial as polynomial
+    from jaxreg.data.polynomial import polynomial as polynomial
     from jaxreg.estimators import RegularizedClassifier as RegularizedClassifier
     from jaxreg.estimators import RegularizedRegressor as RegularizedRegressor
     from jaxreg.functional.descent import gradient_descent as gradient_descent
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 # Each name is imported on first use, so that `jaxreg --help` need not wait for JAX.
 _MODULES = {
-    "design.polynomial": ["polynomial"],
+    "data.polynomial": ["polynomial"],
     "estimators": ["RegularizedClassifier", "RegularizedRegressor"],
     "functional.descent": ["gradient_descent", "shrink_rate"],
     "functional.normal": ["normal_equation"],

@@ -73,7 +73,7 @@ class AbstractRegularized(BaseEstimator):
             )
         by_row = {"weights": sample_weight, "offset": offset, "groups": groups, "time": time}
         self.sweep_ = sweep(X, self._target(y), **options, **by_row)
-        self._column_names = as_frame("X", X).names if is_into_dataframe(X) else None
+        self._column_names = as_frame("X", X).names if is_table(X) else None
         return self
 
     def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:

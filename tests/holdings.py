@@ -7,8 +7,10 @@ import scipy.sparse
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxreg.data import delimited, streamed
-from jaxreg.engine import device_matrix, plan, sizes
-from jaxreg.engine.job import Job
+from jaxreg.matrix import device as device_matrix
+from jaxreg.runtime import sizes
+from jaxreg.runtime.job import Job
+from jaxreg.solvers import plan
 
 HOLDINGS = ["csr", "csc", "memmap", "parquet", "csv", "sharded", "accelerator", "matrix-free"]
 

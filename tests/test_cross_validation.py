@@ -9,7 +9,7 @@ from sklearn.decomposition import PCA
 from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, TimeSeriesSplit
 
 import jaxreg
-from jaxreg.engine import sizes
+from jaxreg.runtime import sizes
 from jaxreg.selection import repeats
 from jaxreg.selection.options import Options
 from jaxreg.selection.splits import split_rows

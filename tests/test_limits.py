@@ -11,9 +11,10 @@ from oracle import make
 
 import jaxreg
 from jaxreg.data import delimited, frame
-from jaxreg.engine import device_matrix, sizes
-from jaxreg.engine.cells import Cells
-from jaxreg.engine.passes import Passes
+from jaxreg.matrix import device as device_matrix
+from jaxreg.matrix.cells import Cells
+from jaxreg.runtime import sizes
+from jaxreg.solvers.batched.passes import Passes
 
 
 def spy(monkeypatch, owner, name, measure):

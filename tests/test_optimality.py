@@ -9,7 +9,7 @@ from sklearn.datasets import load_iris
 
 import jaxreg
 from jaxreg import ConvergenceWarning
-from jaxreg.solvers import supports
+from jaxreg.solvers.batched import supports
 
 PENALTIES = {"l2": 0, "l1": 1, "net": 0.3, "group": None}
 

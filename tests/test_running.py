@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_info
 
 import jaxreg
 from jaxreg.data import container
-from jaxreg.engine.job import Job
+from jaxreg.runtime.job import Job
 
 MODELS = [
     ("squared", "l2", (60, 8)),

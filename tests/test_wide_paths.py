@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 import scipy.sparse
+from jaxreg.engine import few_features
 from numpy.testing import assert_allclose
 from problems import Case, draw
 from sklearn.preprocessing import scale
-
-from jaxreg.engine import few_features
 
 OTHER_LOSSES = ["logistic", "softmax", "poisson", "gamma", "tweedie", "huber"]
 

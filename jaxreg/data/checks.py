@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 
 from jaxreg.data.container import memory_limit
-from jaxreg.design.sparse import is_sparse
+from jaxreg.data.sparse import is_sparse
 
 
 def finite_array(name: str, value: Any) -> np.ndarray:

@@ -17,11 +17,11 @@ from jaxreg.data.column import Level, level_order
 from jaxreg.data.frame import AbstractFrame, as_frame
 from jaxreg.data.matching import UNSEEN, positions_among, read_codes
 from jaxreg.data.notation import Use
+from jaxreg.data.polynomial import count_monomials, monomials, polynomial
+from jaxreg.data.sparse import entrywise, is_sparse
 from jaxreg.data.spelling import as_quantity
 from jaxreg.data.streamed import Streamed, Values, blocks, from_columns, mapped
 from jaxreg.data.table import Table, checked
-from jaxreg.design.polynomial import count_monomials, monomials, polynomial
-from jaxreg.design.sparse import entrywise, is_sparse
 from jaxreg.objective.arrays import Array, dot, namespace
 
 BYTES_PER_FEATURE = 4000  # for its name, and 100 coefficients in a few paths
@@ -192,6 +192,21 @@ class Features:
     def columns_used(self) -> list[set[int]]:
         """For each feature, the positions in `chosen` of the columns that it is made from."""
         return [{self._origins[j] for j in term} for term in self._terms.values()]
+
+    @cached_property
+    def stand_ins(self) -> np.ndarray | None:
+        """For each feature, the one whose size standardises it, or −1 for none. None if all their own.
+
+        At unit variance, a rare level would all but escape the penalty. So the indicators of a
+        category with three levels or more stay as they are, and a product with any of them is
+        divided by the root mean square of its other factors.
+        """
+        many = {index for index, levels in self.levels.items() if len(levels) > 2}
+        if not many:
+            return None
+        places = {term: place for place, term in enumerate(self._terms.values())}
+        others = (tuple(j for j in term if self._origins[j] not in many) for term in places)
+        return np.array([places.get(rest, -1) for rest in others])
 
     def to_dict(self) -> dict[str, Any]:
         return {

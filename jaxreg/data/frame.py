@@ -15,9 +15,9 @@ from jaxreg.data import streamed
 from jaxreg.data.checks import suggestion
 from jaxreg.data.column import Column, is_narrow_float, refuse_complex
 from jaxreg.data.metadata import pandas_index
+from jaxreg.data.sparse import is_sparse
 from jaxreg.data.spelling import tidy
 from jaxreg.data.streamed import Shards, Streamed, Values, is_on_disk, mapped, platform_of
-from jaxreg.design.sparse import is_sparse
 
 
 class AbstractFrame(ABC):

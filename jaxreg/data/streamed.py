@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxreg.data.checks import physical_memory
-from jaxreg.design.sparse import is_sparse
+from jaxreg.data.sparse import is_sparse
 
 LARGE = 2**27  # bytes beyond which what is on disk stays there
 BLOCK = 2**21  # numbers that are read at a time

@@ -13,8 +13,8 @@ from jaxreg.data.checks import all_finite
 from jaxreg.data.column import Level
 from jaxreg.data.frame import AbstractFrame, SparseFrame
 from jaxreg.data.hosts import Hosts
+from jaxreg.data.sparse import entrywise
 from jaxreg.data.streamed import Shards, Streamed, Values, blocks, from_columns, on_shards, taken
-from jaxreg.design.sparse import entrywise
 
 ONLY_GAPS = "{} has only gaps: leave it out with exclude="
 GAP_ADVICE = 'use missing="drop" to skip such rows, or missing="mean"'

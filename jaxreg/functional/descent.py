@@ -14,9 +14,9 @@ from jaxreg.functional.solution import Solution, solution_of
 from jaxreg.objective.arrays import Array, divide, dot
 from jaxreg.objective.regularisers import Entrywise
 from jaxreg.solvers import certificate
-from jaxreg.solvers.implicit import remaining_step
+from jaxreg.solvers.batched.implicit import remaining_step
+from jaxreg.solvers.batched.single import Outcome, Single
 from jaxreg.solvers.linear import largest_eigenvalue
-from jaxreg.solvers.single import Outcome, Single
 
 
 def shrink_rate(learning_rate: Any, lam: Any, m: Any) -> Any:

@@ -20,17 +20,17 @@ from jaxreg.data.per_feature import (
     has_labels,
     match_options,
 )
-from jaxreg.design.moments import Moments, weighted_mean
-from jaxreg.design.scaling import Scaling, scaling_of
-from jaxreg.design.sparse import is_sparse
-from jaxreg.engine.forks import refuse_if_forked
+from jaxreg.data.sparse import is_sparse
+from jaxreg.matrix.moments import Moments, weighted_mean
+from jaxreg.matrix.scaling import Scaling, scaling_of, variances_of
 from jaxreg.objective.arrays import Array, dot, is_traced
 from jaxreg.objective.labelled import as_labelled
 from jaxreg.objective.losses import AbstractLoss, Softmax, as_loss
 from jaxreg.objective.penalties import PENALTIES, as_penalty, regulariser
 from jaxreg.objective.promises import check_penalty
 from jaxreg.objective.regularisers import Regulariser
-from jaxreg.solvers.single import Single
+from jaxreg.runtime.forks import refuse_if_forked
+from jaxreg.solvers.batched.single import Single
 
 STATIC = {"static": True}
 FEWEST_STEPS = 100  # of the dtype, across a standard deviation: rounding is then 1% of it
@@ -72,6 +72,7 @@ class Inputs:
     intercept: bool = field(metadata=STATIC)
     standardize: bool = field(metadata=STATIC)
     lasso: bool = field(metadata=STATIC)
+    stand_ins: Array = None  # as in `Features`
 
     def each_target(self, work: Callable[..., Any], *extras: Array, centre: bool = True) -> Any:
         """`work(mapped, *extras)` for each target, stacked. Without `centre`, z = x/scale."""
@@ -79,8 +80,10 @@ class Inputs:
         moments = self._moments()
         allowed = ~reg.excluded
         scaling = scaling_of(
-            moments, allowed, standardize=self.standardize, intercept=self.intercept
+            moments, allowed, self.stand_ins, standardize=self.standardize, intercept=self.intercept
         )
+        if self.stand_ins is not None:
+            reg = reg.with_variances(variances_of(moments, scaling, self.stand_ins))
         if not centre:
             scaling = scaling._replace(centre=jnp.zeros_like(scaling.centre), alive=allowed)
         Z = (self.X - scaling.centre) * scaling.gain

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jaxreg.functional.inputs import Inputs, Mapped, read_inputs
 from jaxreg.functional.solution import Solution, solution_of
 from jaxreg.objective.arrays import Array, divide, dot
+from jaxreg.solvers.batched.single import Outcome
 from jaxreg.solvers.certificate import CONVERGED, ILL_CONDITIONED, STEP_LIMIT, default_tol
-from jaxreg.solvers.single import Outcome
 
 
 def normal_equation(X: Any, y: Any, lam: Any, **options: Any) -> Solution:

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxreg.functional.inputs import Inputs, Mapped, read_inputs
 from jaxreg.objective.arrays import Array
-from jaxreg.solvers.single import Single
+from jaxreg.solvers.batched.single import Single
 
 
 def cost(theta: Any, X: Any, y: Any, lam: Any, **options: Any) -> Array:

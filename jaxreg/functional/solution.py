@@ -10,8 +10,8 @@ from jax.tree_util import register_dataclass
 from jaxreg.functional.inputs import Inputs
 from jaxreg.objective.arrays import Array, is_traced
 from jaxreg.solvers import certificate
+from jaxreg.solvers.batched.single import Outcome
 from jaxreg.solvers.certificate import ADVICE, CONVERGED, STATUSES, ConvergenceWarning, Status
-from jaxreg.solvers.single import Outcome
 
 DESCENT_ADVICE = ADVICE | {
     "max_steps": "gradient descent stalled; standardise, take more steps, or use solve",

@@ -7,15 +7,16 @@ import jax
 import jax.numpy as jnp
 
 from jaxreg.data.checks import check_tol
-from jaxreg.engine import sizes
 from jaxreg.functional.inputs import Inputs, Mapped, read_inputs
 from jaxreg.functional.solution import Solution, solution_of
 from jaxreg.objective.arrays import Array
-from jaxreg.solvers import single, spectral
+from jaxreg.runtime import sizes
+from jaxreg.solvers.batched import single
+from jaxreg.solvers.batched.implicit import differentiable
+from jaxreg.solvers.batched.single import Outcome
 from jaxreg.solvers.bias import has_optimum
 from jaxreg.solvers.certificate import ILL_CONDITIONED, MAX_STEPS, NO_OPTIMUM, default_tol
-from jaxreg.solvers.implicit import differentiable
-from jaxreg.solvers.single import Outcome
+from jaxreg.solvers.spectral import spectrum as spectral
 
 
 def solve(

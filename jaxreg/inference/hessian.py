@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxreg.design.rows import weighted_gram
-from jaxreg.engine import sizes
-from jaxreg.engine.problem import Problem
 from jaxreg.objective.regularisers import Regulariser
+from jaxreg.runtime import sizes
+from jaxreg.solvers.batched.rows import weighted_gram
 from jaxreg.solvers.linear import whitening
+from jaxreg.solvers.problem import Problem
 
 # Relative ridges that let a singular Hessian through: for duplicates, and softmax's common shift.
 JITTER, SOFTMAX_JITTER = 1e-13, 1e-10

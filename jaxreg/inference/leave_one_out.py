@@ -11,14 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxreg.engine import rowwise, sizes
-from jaxreg.engine.baseline import baseline
-from jaxreg.engine.plan import Plan
-from jaxreg.engine.problem import Path, Problem
-from jaxreg.engine.projection import whitened
-from jaxreg.engine.ridge import Decomposition
 from jaxreg.inference.hessian import sensitivities
 from jaxreg.objective.arrays import divide
+from jaxreg.runtime import sizes
+from jaxreg.solvers import rowwise
+from jaxreg.solvers.baseline import baseline
+from jaxreg.solvers.plan import Plan
+from jaxreg.solvers.problem import Path, Problem
+from jaxreg.solvers.projection import whitened
+from jaxreg.solvers.spectral.ridge import Decomposition
 
 SMOOTH_GAP = 0.6  # in log λ, across which leverages are interpolated
 FEW_ROWS = 2000  # among which one feature entering changes the leverages too much to interpolate

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxreg.engine import rowwise
-from jaxreg.engine.plan import Plan
-from jaxreg.engine.problem import Path, Problem
 from jaxreg.inference.hessian import Basis, inverse_root
 from jaxreg.objective.links import mean_of
+from jaxreg.solvers import rowwise
+from jaxreg.solvers.plan import Plan
+from jaxreg.solvers.problem import Path, Problem
 
 LEAST_FREEDOM = 1e-6  # fewer residual degrees of freedom than this are rounding
 MOST_UNRESOLVED = 1e-2  # of the trace of A⁻¹A, lost to the jitter, beyond which A is singular

@@ -98,7 +98,7 @@ class Binomial(AbstractLoss):
     dispersion = 1.0
 
     def value(self, eta: Array, y: Array) -> Array:
-        log_loss = y * jax.nn.softplus(-eta) + (1 - y) * jax.nn.softplus(eta)
+        log_loss = y * _softplus(-eta) + (1 - y) * _softplus(eta)
         return log_loss + (xlogy(y, y) + xlogy(1 - y, 1 - y))
 
     def refuses(self, y: Array) -> tuple[Array, str]:

@@ -1,6 +1,6 @@
 """A penalty as the solvers see it: bound to n features, with its factors, bounds and strength.
 
-θ is (outputs, n) and holds no bias. Methods run traced, and those that the engine needs between
+θ is (outputs, n) and holds no bias. Methods run traced, and those that are needed between
 compiled blocks also run on NumPy arrays with leading axes.
 """
 
@@ -126,6 +126,10 @@ class Regulariser:
         rest = xp.clip(0, lower, upper)
         lower, upper = xp.where(alive, lower, rest), xp.where(alive, upper, rest)
         return replace(self, strength=strength, lower=lower, upper=upper)
+
+    def with_variances(self, variances: Array) -> Self:
+        """For features that are not all scaled to unit variance."""
+        return self
 
     def take(self, columns: Array) -> Self:
         """The same penalty on these columns."""
@@ -253,11 +257,11 @@ class Grouped(Regulariser):
     """R = Σ factor·√size·‖θ‖ over groups of features. Its only bounds are on the sign."""
 
     groups: Array  # each feature's group, numbered below n
-    sizes: Array  # the size of each feature's group
+    sizes: Array  # of each feature's group: its features, or their total variance
 
     @property
     def thresholds(self) -> Array:
-        return self.strength * self.factors * self.sizes**0.5
+        return self.strength * self.factors * safe_sqrt(self.sizes)
 
     def _sums(self, entries: Array) -> Array:
         return group_sums(entries, self.groups)
@@ -309,6 +313,9 @@ class Grouped(Regulariser):
 
     def _across_kinks(self, theta: Array, trial: Array) -> Array:
         return (self._sums(theta * trial) <= 0) & (self.thresholds > 0)
+
+    def with_variances(self, variances: Array) -> Self:
+        return replace(self, sizes=self._sums(variances[None])[0])
 
     def take(self, columns: Array) -> Self:
         groups = np.unique(self.groups[columns], return_inverse=True)[1]

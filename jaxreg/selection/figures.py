@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxreg.engine.baseline import baseline
 from jaxreg.results.sweep import Figure
 from jaxreg.selection.choose import at
 from jaxreg.selection.predictions import Predictions, bias_only, estimate, over_folds, predicted
 from jaxreg.selection.study import Fit, Study
 from jaxreg.selection.validation import Validation
+from jaxreg.solvers.baseline import baseline
 
 
 def chosen_fit(fit: Fit, best: np.ndarray) -> Fit:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from jaxreg.engine.baseline import baseline
-from jaxreg.engine.plan import Plan
-from jaxreg.engine.problem import Problem
 from jaxreg.objective.regularisers import Entrywise
+from jaxreg.solvers.baseline import baseline
+from jaxreg.solvers.plan import Plan
+from jaxreg.solvers.problem import Problem
 
 RIDGE_MARGIN = 1e3  # beyond the extreme eigenvalues, where the fit has stopped changing
 

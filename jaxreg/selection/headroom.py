@@ -6,11 +6,12 @@ of small variance comes in many decades later. The gradient along that direction
 
 import numpy as np
 
-from jaxreg.engine import rowwise, sizes
-from jaxreg.engine.baseline import baseline
-from jaxreg.engine.problem import Path, Problem
 from jaxreg.objective.arrays import divide
-from jaxreg.solvers.spectral import rounding_of
+from jaxreg.runtime import sizes
+from jaxreg.solvers import rowwise
+from jaxreg.solvers.baseline import baseline
+from jaxreg.solvers.problem import Path, Problem
+from jaxreg.solvers.spectral.spectrum import rounding_of
 
 JITTER = 1e-13  # the variance below which a correlation matrix holds only rounding
 # A step this many times the largest gradient runs along a direction that the matrix may hide.

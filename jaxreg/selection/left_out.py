@@ -8,13 +8,14 @@ say how much of the other rows' doubt is real. Tall, well-behaved data needs no 
 
 import numpy as np
 
-from jaxreg.engine import rowwise, sizes
-from jaxreg.engine.baseline import baseline
-from jaxreg.engine.problem import Path
 from jaxreg.inference.leave_one_out import LeftOut, leave_one_out, without_rows
 from jaxreg.objective.arrays import divide
+from jaxreg.runtime import sizes
 from jaxreg.selection.study import Study
+from jaxreg.solvers import rowwise
+from jaxreg.solvers.baseline import baseline
 from jaxreg.solvers.certificate import CONVERGED
+from jaxreg.solvers.problem import Path
 
 TOLERANCE = 0.02  # of the loss, at a λ that may be chosen
 LOOSE_TOLERANCE = 0.15  # at a λ that clearly overfits

@@ -1,9 +1,9 @@
 """Refuses, before any pass over the rows, what could not be held."""
 
 from jaxreg.data.checks import refuse_beyond_memory
-from jaxreg.engine import sizes
-from jaxreg.engine.problem import Problem
+from jaxreg.runtime import sizes
 from jaxreg.selection.options import Options
+from jaxreg.solvers.problem import Problem
 
 
 def refuse_too_large(problem: Problem, options: Options, *, by_row: bool) -> None:

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxreg.engine import rowwise, sizes
-from jaxreg.engine.baseline import baseline
-from jaxreg.engine.problem import Path
+from jaxreg.runtime import sizes
 from jaxreg.selection.scores import Estimate, mean_and_error
 from jaxreg.selection.study import Fit, Study
+from jaxreg.solvers import rowwise
+from jaxreg.solvers.baseline import baseline
+from jaxreg.solvers.problem import Path
 
 
 class Predictions(NamedTuple):

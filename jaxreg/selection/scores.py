@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxreg.data.hosts import Hosts
-from jaxreg.engine import rowwise
 from jaxreg.objective.links import mean_of
 from jaxreg.objective.losses import AbstractLoss
 from jaxreg.selection.scorers import EstimatorScore, refuse_error_measure
+from jaxreg.solvers import rowwise
 
 JACKKNIFE_PARTS = 10
 AUC_BINS = 4096  # that each of several processes proposes

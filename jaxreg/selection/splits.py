@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxreg.data.dataset import Dataset
 from jaxreg.data.labels import distinct
-from jaxreg.engine.sizes import row_numbers
+from jaxreg.runtime.sizes import row_numbers
 from jaxreg.selection.dealing import Deck
 from jaxreg.selection.options import Options
 

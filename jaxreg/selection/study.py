@@ -1,4 +1,4 @@
-"""From a user's data and options to the engine's problems, and their fits back again."""
+"""From a user's data and options to the solvers' problems, and their fits back again."""
 
 from collections.abc import Iterator
 from copy import copy
@@ -10,22 +10,17 @@ import numpy as np
 from jaxreg.data.features import Features
 from jaxreg.data.offsets import refuse_raw_exposure
 from jaxreg.data.per_feature import Names, by_target, has_labels, match_options
-from jaxreg.design.moments import Moments
-from jaxreg.engine.baseline import baseline
-from jaxreg.engine.holding import hold
-from jaxreg.engine.job import Job
-from jaxreg.engine.lazy import lazy
-from jaxreg.engine.matrix import Matrix
-from jaxreg.engine.plan import Plan
-from jaxreg.engine.problem import Path, Problem
-from jaxreg.engine.projection import Projection, as_ridge, principal_components
-from jaxreg.engine.ridge import Decomposition
+from jaxreg.matrix.dense import Matrix
+from jaxreg.matrix.holding import hold
+from jaxreg.matrix.moments import Moments
 from jaxreg.objective.losses import Softmax, as_loss
 from jaxreg.objective.penalties import GroupLasso, as_penalty, regulariser
 from jaxreg.objective.promises import check_penalty
 from jaxreg.objective.regularisers import Regulariser
 from jaxreg.results.model import Model
 from jaxreg.results.precision import Precision, tolerance_of
+from jaxreg.runtime.job import Job
+from jaxreg.runtime.lazy import lazy
 from jaxreg.selection.agreement import check_agreement
 from jaxreg.selection.limits import refuse_too_large
 from jaxreg.selection.options import Options
@@ -34,7 +29,12 @@ from jaxreg.selection.repeats import merge_repeats
 from jaxreg.selection.scorers import as_score
 from jaxreg.selection.scores import Scorer
 from jaxreg.selection.splits import split_rows
+from jaxreg.solvers.baseline import baseline
 from jaxreg.solvers.certificate import default_tol
+from jaxreg.solvers.plan import Plan
+from jaxreg.solvers.problem import Path, Problem
+from jaxreg.solvers.projection import Projection, as_ridge, principal_components
+from jaxreg.solvers.spectral.ridge import Decomposition
 
 
 class Fit(NamedTuple):
@@ -92,6 +92,7 @@ class Study:
             loss=self.loss,
             reg=regulariser(as_penalty("l2"), n, None, None) if options.components else self._reg,
             standardize=bool(options.standardize),
+            stand_ins=self.features.stand_ins if options.standardize else None,
             intercept=bool(options.intercept),
             tol=options.tol or default_tol(np.float64),
             folds=[train for train, _ in pairs],
@@ -213,12 +214,7 @@ class Study:
             self.options = replace(self.options, penalty_factors=factors, bounds=bounds)
 
     def _hold(self, features: Features, job: Job) -> Matrix:
-        selecting = (
-            self._reg.sparse
-            and self._reg.selects
-            and not (self.loss.quadratic or self.options.components)
-        )
-        return hold(features.matrix(self.data.table), self.split.fitted, job, selecting=selecting)
+        return hold(features.matrix(self.data.table), self.split.fitted, job)
 
     def _own_problem(self, fold: int) -> tuple[Problem, Projection | None]:
         """One fold alone, with gaps filled and components taken from its training rows only."""

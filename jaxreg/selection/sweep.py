@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxreg.engine.job import Job, one_blas_thread
 from jaxreg.inference.standard_errors import infer
 from jaxreg.results.sweep import Sweep
+from jaxreg.runtime.job import Job, one_blas_thread
 from jaxreg.selection.choose import at
 from jaxreg.selection.figures import chosen_fit, figures
 from jaxreg.selection.options import Options

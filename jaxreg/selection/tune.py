@@ -12,21 +12,21 @@ import optax
 
 from jaxreg.data.checks import check_whole, refuse_beyond_memory
 from jaxreg.data.per_feature import Names, by_feature
-from jaxreg.design.moments import Moments
-from jaxreg.design.rows import mean_loss
-from jaxreg.engine.baseline import baseline
-from jaxreg.engine.job import Job
-from jaxreg.engine.matrix import Matrix
-from jaxreg.engine.problem import Problem
 from jaxreg.functional.inputs import Inputs
 from jaxreg.functional.solve import solve_inputs
+from jaxreg.matrix.dense import Matrix
+from jaxreg.matrix.moments import Moments
 from jaxreg.objective.arrays import Array, dot
 from jaxreg.results.model import Model
+from jaxreg.runtime.job import Job
 from jaxreg.selection.fixed_folds import fix_folds
 from jaxreg.selection.options import Options
 from jaxreg.selection.study import Study
 from jaxreg.selection.sweep import run
+from jaxreg.solvers.baseline import baseline
+from jaxreg.solvers.batched.rows import mean_loss
 from jaxreg.solvers.linear import positive_solver
+from jaxreg.solvers.problem import Problem
 
 MARGIN = 14.0  # how far log λ may move beyond the ends of the single λ's grid
 LEAST_LAM = 1e-12  # stands for λ = 0, which has no logarithm
@@ -119,6 +119,7 @@ def _held_out_loss(
                 intercept=problem.intercept,
                 standardize=problem.standardize,
                 lasso=reg.lasso,
+                stand_ins=problem.stand_ins,
             )
             shares = np.bincount(rows, problem.weights[rows], len(problem.y)) / weights[-1]
             on_cpu = problem.job.on_cpu

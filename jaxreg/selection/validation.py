@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxreg.engine import rowwise
-from jaxreg.engine.problem import join
 from jaxreg.inference.leave_one_out import bias_left_out
 from jaxreg.selection.choose import choose
 from jaxreg.selection.left_out import LeaveOneOut
@@ -23,7 +21,9 @@ from jaxreg.selection.predictions import (
 )
 from jaxreg.selection.scores import Estimate
 from jaxreg.selection.study import Fit, Study
+from jaxreg.solvers import rowwise
 from jaxreg.solvers.certificate import CONVERGED
+from jaxreg.solvers.problem import join
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""From a `Problem` to each fold's `Path`: three methods, one fallback and one certificate."""

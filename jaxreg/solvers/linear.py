@@ -44,6 +44,16 @@ def positive_solver(matrix: Array, *, overwrite: bool = False) -> Callable[[Arra
     return lambda right: dtrsv(upper, dtrsv(upper, right, trans=1))
 
 
+def solve_lower(factor: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """By halves, which leaves nearly all the work to matrix products and needs no SciPy."""
+    if len(factor) <= BATCHED:
+        return np.linalg.solve(factor, right)
+    half = len(factor) // 2
+    first = solve_lower(factor[:half, :half], right[:half])
+    rest = solve_lower(factor[half:, half:], right[half:] - factor[half:, :half] @ first)
+    return np.concatenate([first, rest])
+
+
 def invert_lower(factor: Array) -> Array:
     if namespace(factor) is jnp:
         identity = jnp.eye(len(factor), dtype=factor.dtype)

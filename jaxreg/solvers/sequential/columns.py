@@ -17,7 +17,7 @@ def tile_length(X: Columns) -> int:
 
 @kernel
 def column_cost(X: Columns, column: int) -> int:
-    return (X.starts[column + 1] - X.starts[column]) * (SPARSE_COST if len(X.rows) else 1)
+    return SPARSE_COST * (X.starts[column + 1] - X.starts[column]) if len(X.rows) else X.length
 
 
 @kernel

@@ -3,7 +3,17 @@
 from jaxreg.solvers.sequential import cholesky, metric
 from jaxreg.solvers.sequential.compilation import kernel
 from jaxreg.solvers.sequential.face import slope, times_curvature
-from jaxreg.solvers.sequential.state import BEFORE, MEMORY, NOW, Floats, Integers, Lane, Model, Record, Scratch
+from jaxreg.solvers.sequential.state import (
+    BEFORE,
+    MEMORY,
+    NOW,
+    Floats,
+    Integers,
+    Lane,
+    Model,
+    Record,
+    Scratch,
+)
 from jaxreg.solvers.sequential.vectors import add, copy, dot, fill
 
 

@@ -118,7 +118,7 @@ def solve_diagonal(
     for slot in range(len(face)):
         term, own = penalty[slot], face[slot]
         diagonal = own.diagonal + _ridge(term, state, state.damping)
-        inverse = (own.low < own.high) / (diagonal + own.curvature)
+        inverse = 1 / (diagonal + own.curvature) if own.low < own.high else 0.0
         right[slot] *= inverse
         if grouped:
             along[term.group] += own.direction * right[slot]

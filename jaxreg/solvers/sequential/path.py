@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxreg.engine import rowwise, sizes
-from jaxreg.engine.baseline import baseline
-from jaxreg.engine.problem import Path, Problem
+from jaxreg.runtime import sizes
+from jaxreg.solvers.baseline import baseline
 from jaxreg.solvers.certificate import STEP_LIMIT, status_of
-from jaxreg.solvers.sequential import design as designs
+from jaxreg.solvers.problem import Path, Problem
 from jaxreg.solvers.sequential import team
-from jaxreg.solvers.sequential.design import Design
+from jaxreg.solvers.sequential.design import Design, of_rows
 from jaxreg.solvers.sequential.metric import ROW_COST, SLOT_COST
 from jaxreg.solvers.sequential.state import FIT, Floats, Model, Records
-from jaxreg.solvers.sequential.walk import Task, Walk
+from jaxreg.solvers.sequential.tasks import Task, tasks_of
+from jaxreg.solvers.sequential.walk import Walk
 
 # A sparse fit is quick only from a nearby one, so rough fits are put between distant values of λ.
 LONGEST_FALL = 0.5
@@ -39,7 +39,7 @@ class Sequential:
         self.problem, self.top, reg = problem, top, problem.reg
         coupled = problem.loss.link == "softmax"
         self.model = Model(problem.loss.quadratic, coupled, not reg.entrywise, bool(reg.smooth), KNOBS)
-        self.design = None if problem.cells.has_gram else designs.of_rows(problem)
+        self.design = None if problem.cells.has_gram else of_rows(problem)
 
         outputs, rows = problem.outputs, len(problem.y) if self.design else problem.n
         self.coefficients = outputs * (1 + problem.n)
@@ -64,7 +64,7 @@ class Sequential:
         count = len(folds) * problem.targets * len(segments)
 
         def prepare(fold: int) -> tuple[Design, list[Walk]]:
-            design, tasks = self._tasks(fold)
+            design, tasks = tasks_of(problem, fold, self.design)
             for target, task in enumerate(tasks):
                 walks[fold, target] = [self._walk(task, fold, fits) for fits in segments]
             return design, [walk for target in range(len(tasks)) for walk in walks[fold, target]]
@@ -83,6 +83,8 @@ class Sequential:
             list(job.each(lambda fold: run(*prepare(fold)), folds, parallel=parallel))
         else:
             lanes = [walk for fold in folds for walk in prepare(fold)[1]]
+            if not self.screened or problem.tall:  # one pass, in place of many for a few columns
+                self.design.columns(np.arange(1 + problem.n))
             teams = sizes.slices(count, -(-count // job.cores) if parallel else count)
             list(job.each(lambda piece: run(self.design, lanes[piece]), teams))
         for fold in folds:
@@ -114,28 +116,6 @@ class Sequential:
         fits = fits.copy()
         fits["strength"] = self.problem.strength(fold, fits["strength"])
         return Walk(task, fits, screened=self.screened, grouped=self.model.grouped)
-
-    def _tasks(self, fold: int) -> tuple[Design, list[Task]]:
-        """The fold's rows, and a task for each target."""
-        problem, design, base = self.problem, self.design, baseline(self.problem, fold)
-        features = designs.features_of(problem, fold, design)
-        penalty = designs.penalty_of(problem, fold, with_bias=problem.intercept and bool(design))
-        start = np.zeros_like(base.gradient)
-        start[..., 1:] = rest = np.clip(0, penalty["lower"], penalty["upper"])[1:]
-        if design:
-            y, offset = (rowwise.rows_last(part, slice(None)) for part in (problem.y, problem.offset))
-            weights, start[..., 0] = problem.shares(fold), base.bias
-        else:
-            design, y = designs.of_gram(problem, fold)
-            weights, offset = np.ones(problem.n), np.zeros_like(y)
-        fixed = (rest != 0) & (penalty["lower"] == penalty["upper"])[1:]
-        if fixed.any():  # no slot holds these, so their part of η is an offset
-            held = features["gain"] * np.append(0, rest * fixed)
-            constant = features["shift"][1:] @ (rest * fixed)
-            offset = offset + ((held @ design.transposed)[: y.shape[-1]] - constant)
-        scales = base.gradient_scale, base.unit, np.maximum(base.curvature, 1e-300)
-        fields = zip(y, offset, start, base.gradient, *scales, strict=True)
-        return design, [Task(features, penalty, weights, *own) for own in fields]
 
     def _path(self, fold: int, targets: list[list[Walk]], lams: Floats) -> Path:
         problem, width = self.problem, 1 + self.problem.n

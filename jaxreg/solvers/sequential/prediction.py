@@ -4,7 +4,16 @@ import math
 
 from jaxreg.solvers.sequential import face
 from jaxreg.solvers.sequential.compilation import kernel
-from jaxreg.solvers.sequential.state import BEFORE, HISTORY, LATEST, NOW, Floats, Lane, Model, Record
+from jaxreg.solvers.sequential.state import (
+    BEFORE,
+    HISTORY,
+    LATEST,
+    NOW,
+    Floats,
+    Lane,
+    Model,
+    Record,
+)
 from jaxreg.solvers.sequential.vectors import add, copy, fill
 
 MOST_GAIN = 70.0  # the sum of the weights' sizes; more means that the grid is too uneven

@@ -7,14 +7,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.engine import sizes
-from jaxreg.engine.job import Job
 from jaxreg.objective.arrays import Array, divide
 from jaxreg.objective.losses import AbstractLoss
+from jaxreg.runtime import sizes
+from jaxreg.runtime.job import Job
 from jaxreg.solvers.sequential import state as layout
 from jaxreg.solvers.sequential.design import Design
 from jaxreg.solvers.sequential.iteration import advance
-from jaxreg.solvers.sequential.state import HISTORY, LATEST, MEMORY, SHARE, Floats, Lane, Model, Scratch
+from jaxreg.solvers.sequential.state import (
+    HISTORY,
+    LATEST,
+    MEMORY,
+    SHARE,
+    Floats,
+    Lane,
+    Model,
+    Scratch,
+)
 from jaxreg.solvers.sequential.walk import Walk
 
 # What the lanes guess that a fit takes without a factor, until they have tried.
@@ -32,13 +41,14 @@ def run(
     job: Job,
 ) -> None:
     """Take every walk to its end. `capacity` is the order of the largest factor."""
-    X, lanes = design.columns, _lasting(walks, design.columns.length, model, capacity)
+    lanes = _lasting(walks, design.length, model, capacity)
     derivatives = _derivatives(walks, loss, lanes)
     found = (_read_only(lanes.eta.view()),) * 2  # a block's first round does not look at them
     while any(walk.done < len(walk.fits) for walk in walks):
-        lanes, scratch = _for_block(lanes, walks, X.length, screened=screened)
+        lanes, scratch = _for_block(lanes, walks, design.length, screened=screened)
         for number, walk in enumerate(walks):
             walk.write(lanes, number)
+        X = design.columns(lanes.features["column"].ravel())
         while advance(X, model, lanes, *(derivatives() if model.quadratic else found), scratch):
             job.advance()
             found = derivatives()

@@ -16,25 +16,11 @@ from jaxreg.solvers.sequential.state import (
     Lane,
     Records,
 )
+from jaxreg.solvers.sequential.tasks import Task
 
 BLOCK = 6  # fits that share a working set, and one product that checks the other columns
 BLOCK_FALL = 0.65  # the most that λ falls within a block
 NEAR_ENTRY = 0.92  # the predicted pull from which a coefficient joins the working set
-
-
-class Task(NamedTuple):
-    """One fold and target. Features and terms of the penalty are (1 + n), bias first."""
-
-    features: Records
-    penalty: Records
-    weights: Floats  # (m,)
-    y: Floats  # (columns, m)
-    offset: Floats
-    start: Floats  # (K, 1 + n): the bias-only model, within the bounds
-    gradient: Floats  # at the bias-only model
-    gradient_scale: float
-    unit: float
-    base_curvature: float
 
 
 class Stretch(NamedTuple):
@@ -53,10 +39,10 @@ class Walk:
         self.stretches: list[Stretch] = []
         penalty, self._screened, self._grouped = task.penalty, screened, grouped
         movable = penalty["lower"] < penalty["upper"]
-        wanted = np.tile(movable, (len(task.start), 1))
+        wanted = movable | (task.start != 0)
         if screened:
             self._per_l1 = divide(1.0 * movable, penalty["l1"])
-            self._always = wanted & ((task.start != 0) | (penalty["l1"] == 0))
+            self._always = (task.start != 0) | (movable & (penalty["l1"] == 0))
             self._movable, self._gain = movable, task.features["gain"].copy()
             self._one_sided = (movable & ((penalty["lower"] >= 0) | (penalty["upper"] <= 0))).any()
             wanted = self._always | self._likely(task.gradient / self.block["strength"][-1])
@@ -102,8 +88,8 @@ class Walk:
         if sums is None or not count:
             self._keep(solutions, fits)
             return
-        sums = sums[:count]
-        sums *= self._gain
+        raw, sums = sums[:count], np.zeros((count, *self._always.shape))
+        np.multiply(raw, self._gain[1:], out=sums[..., 1:])
         outside = self._pulls(sums).reshape(count, -1)
         outside[:, self.members] = 0
         missed = outside.max(axis=1) > 1

@@ -1,0 +1,1 @@
+"""Many fits as lanes that share each pass over X: for devices, files, hosts and own penalties."""
