@@ -10,9 +10,8 @@ from jaxreg.data import delimited, streamed
 from jaxreg.matrix import device as device_matrix
 from jaxreg.runtime import sizes
 from jaxreg.runtime.job import Job
-from jaxreg.solvers import plan
 
-HOLDINGS = ["csr", "csc", "memmap", "parquet", "csv", "sharded", "accelerator", "matrix-free"]
+HOLDINGS = ["csr", "csc", "memmap", "parquet", "csv", "sharded", "accelerator", "sparse without moments"]
 
 
 def shard(X):
@@ -48,9 +47,9 @@ def hold(how, X, folder, monkeypatch):
             return shard(X)
         case "accelerator":
             as_on_an_accelerator(monkeypatch)
-        case "matrix-free":
-            monkeypatch.setattr(plan.Plan, "_matrix_free", True)
+        case "sparse without moments":
             monkeypatch.setattr(sizes, "SPARSE_ORDER", 0)
+            monkeypatch.setattr(sizes, "EXACT_ORDER", 0)
             return scipy.sparse.csr_array(X)
     return X
 

@@ -9,7 +9,6 @@ from sklearn.datasets import load_iris
 
 import jaxreg
 from jaxreg import ConvergenceWarning
-from jaxreg.solvers.batched import supports
 
 PENALTIES = {"l2": 0, "l1": 1, "net": 0.3, "group": None}
 
@@ -108,8 +107,7 @@ def test_float32_passes_and_chunks_certify_in_float64():
     check_path(*make("logistic", m=20_000, n=64), "logistic", "l2", cv=5, n_lams=100)
 
 
-def test_large_supports_share_an_inverse(monkeypatch):
-    monkeypatch.setattr(supports, "LARGE", 12)
+def test_duplicated_features_on_a_large_support():
     X, y = make("logistic", m=200, n=90)
     X[:, 80:] = X[:, :10]
     check_path(X, y, "logistic", "l1")

@@ -2,13 +2,11 @@
 
 import numpy as np
 import pytest
-import scipy.sparse
-from jaxreg.engine import few_features
-from numpy.testing import assert_allclose
+import scipy.sparsefrom numpy.testing import assert_allclose
 from problems import Case, draw
 from sklearn.preprocessing import scale
 
-OTHER_LOSSES = ["logistic", "softmax", "poisson", "gamma", "tweedie", "huber"]
+LOSSES = ["squared", "logistic", "softmax", "poisson", "gamma", "tweedie", "huber"]
 
 
 def wide(seed, loss, penalty="l1", chance=0.0):
@@ -17,61 +15,40 @@ def wide(seed, loss, penalty="l1", chance=0.0):
     return draw(rng, Z, loss, penalty, chance)
 
 
-@pytest.fixture
-def fits_kept(monkeypatch):
-    """How far down the grid each fold got, before another method took over."""
-    counts, finish = [], few_features.FewFeatures._finish
-
-    def counted(self, walk):
-        counts.append(walk.done)
-        return finish(self, walk)
-
-    monkeypatch.setattr(few_features.FewFeatures, "_finish", counted)
-    return counts
-
-
-@pytest.mark.parametrize("penalty", ["l1", "net"])
-@pytest.mark.parametrize(("seed", "loss"), list(enumerate(OTHER_LOSSES)))
-def test_every_fit_is_optimal_on_all_columns(seed, loss, penalty, fits_kept):
+@pytest.mark.parametrize("penalty", ["l1", "net", "group"])
+@pytest.mark.parametrize(("seed", "loss"), list(enumerate(LOSSES)))
+def test_every_fit_is_optimal_on_all_columns(seed, loss, penalty):
     case = wide(seed, loss, penalty, chance=0.4)
     fit = case.sweep(cv=3)
     assert fit.converged.all()
     assert case.violations(fit).max() < 2e-6
-    assert min(fits_kept) > 10
 
 
-@pytest.mark.parametrize("loss", ["logistic", "softmax"])
-@pytest.mark.parametrize(
-    ("limits", "sparse"),
-    [
-        ({}, False),
-        ({"HEAVY": 0}, False),
-        ({"HEAVY": 0, "MOST_WORK": 30_000}, False),
-        ({"HEAVY": 0, "MOST_SPARSE_WORK": 30_000}, True),
-        ({"NEAR_ENTRY": 9, "SPARE": 1}, False),
-    ],
-    ids=["together", "threads", "handed on", "sparse", "many misses"],
-)
-def test_folds_agree_with_another_method(loss, limits, sparse, monkeypatch, fits_kept):
-    case, options = wide(0, loss), {"cv": np.arange(60) % 3, "lams": np.geomspace(50, 1, 50)}
-    with monkeypatch.context() as patch:
-        patch.setattr(few_features, "suits", lambda *_, **__: False)
-        expected = case.sweep(**options)
-    for name, value in limits.items():
-        monkeypatch.setattr(few_features, name, value)
-    fit = case.sweep(scipy.sparse.csr_array(case.X) if sparse else case.X, **options)
-    assert_allclose(fit.coefs, expected.coefs, atol=1e-3)
-    assert_allclose(fit.cv_loss, expected.cv_loss, rtol=1e-4)
-    handed_on = any("WORK" in name for name in limits)
-    assert 0 < max(fits_kept) < 50 if handed_on else min(fits_kept) == 50
+@pytest.mark.parametrize("loss", ["squared", "logistic", "softmax"])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_each_fold_is_the_optimal_fit_to_its_own_rows(loss, sparse):
+    case, folds, lams = wide(0, loss), np.arange(60) % 3, np.geomspace(50, 1, 50)
+    fit = case.sweep(scipy.sparse.csr_array(case.X) if sparse else case.X, cv=folds, lams=lams)
+    losses = []
+    for fold in range(3):
+        pair = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
+        alone = case.sweep(cv=[pair], lams=lams)
+        rows = Case(case.X[pair[0]], case.y[pair[0]], loss, "l1", case.options, None)
+        assert rows.violations(alone).max() < 2e-6
+        losses.append(alone.cv_loss)
+    assert_allclose(fit.cv_loss, np.mean(losses, axis=0), rtol=1e-4)
 
 
-def test_a_fold_that_strays_is_finished_by_another_method(monkeypatch, fits_kept):
-    monkeypatch.setattr("jaxreg.engine.gathered.MOST_STEPS", 1)
-    case = wide(0, "logistic")
-    fit = case.sweep(cv=None)
-    assert fits_kept[0] < 100
-    assert fit.converged.all()
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_a_feature_that_no_rule_foresees_still_enters(loss):
+    """Feature 1 has no pull until feature 0 is in, and then it gains far faster than λ falls."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 600))
+    signal, X[:, 0] = X[:, 0].copy(), X[:, 0] + 2 * X[:, 1]
+    y = signal if loss == "squared" else 1 * (signal > 0)
+    case = Case(X, y, loss, "l1", {}, None)
+    fit = case.sweep(cv=None, n_lams=30)
+    assert fit.coef[1] < 0
     assert case.violations(fit).max() < 2e-6
 
 

@@ -105,7 +105,11 @@ class Cells:
             self._known[fold] = (
                 moments,
                 scaling_of(
-                    moments, self._allowed, self._stand_ins, standardize=self._standardize, intercept=self._intercept
+                    moments,
+                    self._allowed,
+                    self._stand_ins,
+                    standardize=self._standardize,
+                    intercept=self._intercept,
                 ),
             )
         return self._known[fold]

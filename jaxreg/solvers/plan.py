@@ -88,7 +88,9 @@ class Plan:
         problem, reg = self.problem, self.problem.reg
         plain = replace(problem, reg=as_l2(reg, bounded=True))
         plan, zero = self if reg.ridge else Plan(plain), np.zeros(1)
-        return (plan.ridge if plan.problem.is_ridge else choose(plan.problem, zero, np.inf)).fit(zero)
+        return (plan.ridge if plan.problem.is_ridge else choose(plan.problem, zero, np.inf)).fit(
+            zero
+        )
 
     @lazy
     def _null_paths(self) -> list[Path]:
@@ -139,5 +141,3 @@ def _cancels(problem: Problem, fold: int, path: Path) -> np.ndarray:
         & (blur > max(problem.tol, 1e-6) * 3)
         & (path.status == CONVERGED)
     )
-
-

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxreg.matrix.dense import Matrix
 from jaxreg.objective.arrays import Array
 from jaxreg.objective.losses import AbstractLoss
 from jaxreg.runtime import sizes
@@ -20,8 +21,8 @@ def predictors(problem: Problem, rows: np.ndarray, path: Path) -> np.ndarray:
     if X.in_memory and len(coefs) > 10 and np.count_nonzero(coefs[-1]) < problem.n / 10:
         columns = np.flatnonzero(coefs.any(axis=0))
         if 0 < len(columns) < problem.n / 5:
-            X, coefs = X.columns(columns), coefs[:, columns]
-    eta = X.times(coefs, rows)
+            X, coefs = Matrix(X.values[np.ix_(rows, columns)], X.job), coefs[:, columns]
+    eta = X.times(coefs, rows if X is problem.X else None)
     eta = eta.reshape(*path.intercepts.shape, len(rows))
     eta += path.intercepts[..., None]
     if problem.offset.any():

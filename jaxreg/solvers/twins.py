@@ -19,8 +19,12 @@ def share_equally(problem: Problem, fold: int, path: Path) -> Path:
     # Twins have one gradient, which rules out most data without a look at it.
     pulls = abs(base.gradient[0, 0, 1:]) / base.gradient_scale[0]
     columns, families = _split(columns, 0 * columns, pulls, margin)
-    if not len(columns) or not path.coefs.take(columns, axis=-1).any():
+    if not len(columns):
         return path
+    in_model = np.isin(families, families[path.coefs.any(axis=(0, 1, 2))[columns]])
+    if not len(columns := columns[in_model]):
+        return path
+    families = families[in_model]
     first, second = _fingerprints(problem, fold)
     signs = np.where(first < 0, -1, 1)
     for key in (abs(first), second * signs, reg.factors * scaling.spread):

@@ -25,9 +25,7 @@ class GramPath:
 
     def fit(self, lams: np.ndarray) -> Iterator[Path]:
         job, folds = self.problem.job, range(len(self.problem.folds))
-        return job.each(
-            lambda fold: self._fit_fold(fold, lams), folds, parallel=self.parallel
-        )
+        return job.each(lambda fold: self._fit_fold(fold, lams), folds, parallel=self.parallel)
 
     def _fit_fold(self, fold: int, lams: np.ndarray) -> Path:
         problem = self.problem

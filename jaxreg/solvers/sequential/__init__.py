@@ -4,6 +4,8 @@ Each fold's path is a *lane*. In a *round*, one compiled JAX call gives every la
 derivatives at each row, and one Numba call takes a quasi-Newton step in each. So the kernels never
 see a loss.
 
-Python: `path` deals the lanes to threads, `team` runs their rounds, `screening` picks working sets.
-Numba: `iteration` is one step, built from `face`, `direction`, `line_search` and `prediction`.
+In Python, `path` deals the lanes to threads, `team` runs their rounds, and `walk` and `screening`
+keep their working sets. In Numba, `iteration` is the place to start: it finds the `face`, solves on
+it by a factor (`direction`) or by `conjugate` gradients, as `metric` decides, and moves by
+`line_search`. `prediction` starts the next fit.
 """

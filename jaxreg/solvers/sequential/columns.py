@@ -4,9 +4,9 @@ import numpy as np
 
 from jaxreg.solvers.sequential.compilation import kernel, view
 from jaxreg.solvers.sequential.state import Columns, Floats, Integers, Record, Records
-from jaxreg.solvers.sequential.vectors import Four, add_four, fill, four_dots, total
+from jaxreg.solvers.sequential.vectors import Four, add_four, eight_dots, fill, four_dots, total
 
-TILE = 768  # dense rows at a time, so that four vectors of them stay in the first-level cache
+TILE = 512  # dense rows at a time, so that four vectors of them stay in the first-level cache
 SPARSE_COST = 4  # of a sparse entry, in dense ones
 
 
@@ -25,22 +25,18 @@ def times(X: Columns, features: Records, theta: Floats, eta: Floats, slots: Inte
     """η += z·θ, for η (K, m). `slots` is room for a list."""
     count, shift = 0, 0.0
     for slot in range(len(features)):
-        feature = features[slot]
-        if theta[slot] != 0:
-            slots[count] = slot
-            count += 1
-            shift += theta[slot] * feature.shift
-        if shift != 0 and (slot + 1 == len(features) or features[slot + 1].output > feature.output):
-            own = eta[feature.output]
-            for i in range(X.length):
+        feature, value = features[slot], theta[slot]
+        own = eta[feature.output]
+        if value != 0 and len(X.rows):
+            _scatter(X, feature, value * feature.gain, own)
+        slots[count] = slot
+        count += value != 0
+        shift += value * feature.shift
+        if slot + 1 == len(features) or features[slot + 1].output > feature.output:
+            for i in range(X.length if shift != 0 else 0):
                 own[i] -= shift
             shift = 0.0
-    if len(X.rows):
-        for slot in slots[:count]:
-            feature = features[slot]
-            _scatter(X, feature, theta[slot] * feature.gain, eta[feature.output])
-        return
-    for start in range(0, X.length, TILE):
+    for start in range(0, 0 if len(X.rows) else X.length, TILE):
         first = 0
         while first < count:
             (a, b, c, d), distinct = _next_four(features, slots[first:count])
@@ -64,11 +60,14 @@ def times(X: Columns, features: Records, theta: Floats, eta: Floats, slots: Inte
 @kernel
 def sums(X: Columns, features: Records, amounts: Floats, result: Floats, slots: Integers) -> None:
     """result = zᵀ·amounts, for amounts (K, m). `slots` is room for a list."""
-    count = len(features)
+    count, whole = len(features), 0.0
     for slot in range(count):
-        slots[slot] = slot
         feature = features[slot]
-        result[slot] = _gather(X, feature, amounts[feature.output]) if len(X.rows) else 0.0
+        own = amounts[feature.output]
+        if slot == 0 or feature.output > features[slot - 1].output:
+            whole = total(own[: X.length])
+        product = feature.gain * _gather(X, feature, own) if len(X.rows) else 0.0
+        slots[slot], result[slot] = slot, product - feature.shift * whole
     for start in range(0, 0 if len(X.rows) else X.length, TILE):
         first = 0
         while first < count:
@@ -81,14 +80,8 @@ def sums(X: Columns, features: Records, amounts: Floats, result: Floats, slots: 
                 _tile(X, features[d], start),
             )
             for i in range(distinct):
-                result[first + i] += products[i]
+                result[first + i] += features[first + i].gain * products[i]
             first += distinct
-    whole = 0.0
-    for slot in range(count):
-        feature = features[slot]
-        if slot == 0 or feature.output > features[slot - 1].output:
-            whole = total(amounts[feature.output][: X.length])
-        result[slot] = feature.gain * result[slot] - feature.shift * whole
 
 
 @kernel
@@ -104,11 +97,18 @@ def load(X: Columns, feature: Record, start: int, z: Floats) -> None:
 
 
 @kernel
-def four_products(X: Columns, feature: Record, start: int, vectors: Floats) -> Four:
-    """A column of X, on the tile of rows from `start`, times the first four vectors."""
+def eight_products(
+    X: Columns, one: Record, other: Record, start: int, vectors: Floats
+) -> tuple[Four, Four]:
+    """Two columns of X, on the tile of rows from `start`, each times the first four vectors."""
+    if len(X.rows):
+        return _gather_four(X, one, vectors), _gather_four(X, other, vectors)
+    return eight_dots(_tile(X, one, start), _tile(X, other, start), vectors)
+
+
+@kernel
+def _gather_four(X: Columns, feature: Record, vectors: Floats) -> Four:
     a, b, c, d = vectors[0], vectors[1], vectors[2], vectors[3]
-    if not len(X.rows):
-        return four_dots(_tile(X, feature, start), a, b, c, d)
     xa = xb = xc = xd = 0.0
     for entry in _entries(X, feature):
         x, i = X.values[entry], X.rows[entry]

@@ -11,9 +11,9 @@ from jaxreg.solvers.baseline import baseline
 from jaxreg.solvers.linear import cholesky, solve_lower
 from jaxreg.solvers.problem import Problem
 from jaxreg.solvers.sequential.columns import SPARSE_COST
-from jaxreg.solvers.sequential.state import Columns, Floats, Integers
+from jaxreg.solvers.sequential.state import Columns, Floats, Integers, aligned
 
-VECTOR = 16  # dense columns are padded to a multiple of this, which vector loops take whole
+VECTOR = 16  # rows are padded to a multiple of this, which vector loops take whole
 SAMPLE = 200  # rows that tell whether a dense X is mostly one value a column
 FAR = 1e6  # spreads from zero, at which a column must be centred before a product with it
 COPIED = 2**16  # numbers that are transposed at a time, so that they stay in the cache
@@ -24,7 +24,7 @@ class Design:
 
     def __init__(self, X: Matrix, origin: Floats, *, far: bool = False) -> None:
         self.X, self.origin, self._far = X, origin, far
-        self.length = -(-X.shape[0] // VECTOR) * VECTOR
+        self.length = _padded(X.shape[0])
         self.cost = X.entries  # of a product with all of it
         self._store, self._held = np.zeros((1, self.length)), 1
         self._places, self._lock = np.append(0, np.full(len(origin), -1)), threading.Lock()
@@ -40,12 +40,14 @@ class Design:
     def sums(self, amounts: Floats) -> Floats:
         """(…, n) from (…, length), each of which adds up to zero unless the origin is zero."""
         flat = amounts.reshape(-1, self.length)[:, : self.X.shape[0]]
-        return self.X.sums(flat, self.origin if self._far else None).reshape(*amounts.shape[:-1], -1)
+        return self.X.sums(flat, self.origin if self._far else None).reshape(
+            *amounts.shape[:-1], -1
+        )
 
     def _copy(self, new: Integers) -> None:
         X, first, end = self.X, self._held, self._held + len(new)
         if end > len(self._store):  # a thread that is under way keeps the old store
-            grown = np.zeros((min(2 * end, len(self._places)), self.length))
+            grown = aligned((min(2 * end, len(self._places)), self.length))
             grown[:first], self._store = self._store[:first], grown
         values = (X if len(new) == X.shape[1] else X.columns(new - 1)).values
         store, origin = self._store[first:end], self.origin[new - 1, None]
@@ -63,7 +65,7 @@ class SparseDesign(Design):
 
     def __init__(self, entries: Any, origin: Floats) -> None:
         self._entries, self.origin = entries.tocsc().astype(np.float64, copy=False), origin
-        self.length, self.cost = entries.shape[0], SPARSE_COST * entries.nnz
+        self.length, self.cost = _padded(entries.shape[0]), SPARSE_COST * entries.nnz
         rows = self._entries.indices.astype(np.int32, copy=False).view(np.uint32)
         starts = np.append(0, self._entries.indptr).astype(np.int64)
         values = np.require(self._entries.data, requirements="CW")
@@ -75,7 +77,7 @@ class SparseDesign(Design):
         return self._columns
 
     def sums(self, amounts: Floats) -> Floats:
-        found = amounts.reshape(-1, self.length) @ self._entries
+        found = amounts.reshape(-1, self.length)[:, : self._entries.shape[0]] @ self._entries
         return np.ascontiguousarray(found).reshape(*amounts.shape[:-1], -1)
 
 
@@ -105,3 +107,7 @@ def of_gram(problem: Problem, fold: int) -> tuple[Design, Floats]:
     lower = cholesky(problem.cells.gram(fold), overwrite=True)
     y = solve_lower(lower, -gradient.reshape(-1, n).T).T.reshape(gradient.shape)
     return Design(Matrix(lower.T, problem.job), np.zeros(n)), y
+
+
+def _padded(m: int) -> int:
+    return -(-m // VECTOR) * VECTOR

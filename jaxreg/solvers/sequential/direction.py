@@ -2,7 +2,7 @@
 
 from jaxreg.solvers.sequential import cholesky, metric
 from jaxreg.solvers.sequential.compilation import kernel
-from jaxreg.solvers.sequential.face import slope, times_curvature
+from jaxreg.solvers.sequential.face import slope
 from jaxreg.solvers.sequential.state import (
     BEFORE,
     MEMORY,
@@ -10,36 +10,28 @@ from jaxreg.solvers.sequential.state import (
     Floats,
     Integers,
     Lane,
-    Model,
     Record,
     Scratch,
 )
-from jaxreg.solvers.sequential.vectors import add, copy, dot, fill
+from jaxreg.solvers.sequential.vectors import add, dot, fill
 
 
 @kernel
-def find(model: Model, lane: Lane, step: Floats, scratch: Scratch) -> bool:
+def find(lane: Lane, step: Floats, scratch: Scratch) -> bool:
     """Fill in the step, and say whether it ends on an edge of the face."""
     state, face = lane.state, lane.face
     while True:
         for slot in range(len(step)):
             step[slot] = -face[slot].residual
         _first_loop(lane.secants, state.secants, step, scratch.multipliers)
-        if state.factored:
-            _solve_factored(lane.factor, lane.order[: state.size], step, scratch.amounts)
-        else:
-            metric.solve_diagonal(lane.penalty, face, state, model.grouped, step, scratch.sums)
+        _solve_factored(lane.factor, lane.order[: state.size], step, scratch.amounts)
         _second_loop(lane.secants, state.secants, step, scratch.multipliers)
         for slot in range(len(step)):
-            own, value = face[slot], lane.theta[NOW, slot]
-            if state.factored:
-                step[slot] *= own.position >= 0
-            elif value == (own.high if step[slot] > 0 else own.low):
-                step[slot] = 0
+            step[slot] *= face[slot].position >= 0
         if state.secants == 0 or slope(face, step) < 0:
             break
         state.secants = 0  # they were learnt on another face
-    return state.factored and _follow_edges(lane, step, scratch)
+    return _follow_edges(lane, step, scratch)
 
 
 @kernel
@@ -88,16 +80,16 @@ def _solve_factored(factor: Floats, order: Integers, right: Floats, packed: Floa
 
 
 @kernel
-def remember_secant(model: Model, lane: Lane, radial: Floats) -> None:
+def remember_secant(lane: Lane) -> None:
     """The last step, and the change in J's gradient along it."""
     state, w = lane.state, lane.state.slots
     pair = lane.secants[state.secants % MEMORY]
     move, change = pair[0][:w], pair[1][:w]
-    copy(move, lane.theta[NOW][:w])
-    add(move, -1.0, lane.theta[BEFORE][:w])
-    times_curvature(lane.penalty, lane.face, model.grouped, move, change, radial)
-    add(change, 1.0, lane.gradient[NOW][:w])
-    add(change, -1.0, lane.gradient[BEFORE][:w])
+    theta, gradient = lane.theta, lane.gradient
+    for slot in range(w):
+        move[slot] = theta[NOW, slot] - theta[BEFORE, slot]
+        change[slot] = gradient[NOW, slot] - gradient[BEFORE, slot]
+        change[slot] += lane.face[slot].curvature * move[slot]
     state.secants = state.secants + 1 if dot(move, change) > 0 else 0
 
 

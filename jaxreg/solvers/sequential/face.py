@@ -116,7 +116,9 @@ def project(
     for slot in range(len(face)):
         own, move = face[slot], length * step[slot]
         below, above = own.low - theta[slot], own.high - theta[slot]
-        trial[slot] = own.low if move <= below else own.high if move >= above else theta[slot] + move
+        trial[slot] = (
+            own.low if move <= below else own.high if move >= above else theta[slot] + move
+        )
         met |= move < below or move > above
     if grouped:  # a group stops at zero if it would pass it
         fill(radial[: len(face)], 0.0)

@@ -4,39 +4,59 @@ A row's Hessian is diag(c). If the outputs are coupled, it is less c·cᵀ over 
 """
 
 from jaxreg.solvers.sequential import cholesky
-from jaxreg.solvers.sequential.columns import four_products, load, tile_length, weighted_square
+from jaxreg.solvers.sequential.columns import eight_products, load, tile_length, weighted_square
 from jaxreg.solvers.sequential.compilation import kernel
-from jaxreg.solvers.sequential.state import INVERSE, Columns, Floats, Lane
-from jaxreg.solvers.sequential.vectors import fill, total, triple_dot
+from jaxreg.solvers.sequential.state import INVERSE, Columns, Floats, Integers, Lane, Scratch
+from jaxreg.solvers.sequential.vectors import add, fill, total, triple_dot
 
 
 @kernel
-def add_rows(X: Columns, lane: Lane, first: int, coupled: bool, vectors: Floats) -> None:
+def add_rows(X: Columns, lane: Lane, first: int, coupled: bool, scratch: Scratch) -> None:
     """The lagged Hessian's rows from `first` on, four at a time."""
-    features, order, size = lane.features, lane.order, lane.state.size
+    features, order, size, vectors = lane.features, lane.order, lane.state.size, scratch.vectors
     fill(lane.hessian[first * (first + 1) // 2 : size * (size + 1) // 2], 0.0)
-    for start in range(0, X.length, tile_length(X)):
-        length = min(tile_length(X), X.length - start)
-        for top in range(first, size, 4):
-            count = min(4, size - top)
-            for k in range(count):
-                feature, z = features[order[top + k]], vectors[4 + k][:length]
-                load(X, feature, start, z)
-                _multiply(z, z, lane.lagged[feature.output][start:])
-            for output in range(len(lane.lagged)):
-                coupling = vectors[8][:length]
-                if coupled:
-                    _multiply(coupling, lane.lagged[output][start:], lane.weights[INVERSE][start:])
-                for k in range(count):
-                    same = 1.0 * (features[order[top + k]].output == output)
-                    vectors[k][-1] = _couple(vectors[k], vectors[4 + k], same, coupled, coupling)
-                for q in range(top + count):
-                    feature = features[order[q]]
-                    if feature.output == output:
-                        products = four_products(X, feature, start, vectors)
-                        for k in range(max(q - top, 0), count):
-                            entry = feature.gain * products[k] - feature.shift * vectors[k][-1]
-                            cholesky.row(lane.hessian, top + k)[q] += entry
+    for output in range(len(lane.lagged)):
+        # The Hessian's columns that belong to this output.
+        columns, count = scratch.slots, 0
+        for q in range(size):
+            columns[count] = q
+            count += features[order[q]].output == output
+        for start in range(0, X.length if count else 0, tile_length(X)):
+            length = min(tile_length(X), X.length - start)
+            coupling = vectors[4][:length]
+            if coupled:
+                _multiply(coupling, lane.lagged[output][start:], lane.weights[INVERSE][start:])
+            for top in range(max(first, columns[0]), size, 4):
+                rows = min(4, size - top)
+                for k in range(rows):
+                    feature = features[order[top + k]]
+                    load(X, feature, start, vectors[k][:length])
+                    own, same = (
+                        lane.lagged[feature.output][start:],
+                        1.0 * (feature.output == output),
+                    )
+                    vectors[k][-1] = _couple(vectors[k], own, same, coupled, coupling)
+                _add_products(X, lane, top, rows, columns[:count], start, vectors)
+
+
+@kernel
+def _add_products(
+    X: Columns, lane: Lane, top: int, rows: int, columns: Integers, start: int, vectors: Floats
+) -> None:
+    """To the Hessian's rows from `top`, whose weighted features and their sums are `vectors`."""
+    for index in range(0, len(columns), 2):
+        if columns[index] >= top + rows:
+            return
+        pair = min(2, len(columns) - index)
+        one = lane.features[lane.order[columns[index]]]
+        other = lane.features[lane.order[columns[index + pair - 1]]]
+        products = eight_products(X, one, other, start, vectors)
+        for j in range(pair):
+            q = columns[index + j]
+            feature = lane.features[lane.order[q]]
+            for k in range(max(q - top, 0), rows):
+                entry = feature.gain * products[j][k] - feature.shift * vectors[k][-1]
+                cholesky.row(lane.hessian, top + k)[q] += entry
 
 
 @kernel
@@ -46,12 +66,12 @@ def _multiply(result: Floats, a: Floats, b: Floats) -> None:
 
 
 @kernel
-def _couple(result: Floats, weighted: Floats, same: float, coupled: bool, coupling: Floats) -> float:
-    """From a feature times its own output's curvature, to that between two outputs; and its sum."""
+def _couple(z: Floats, curvature: Floats, same: float, coupled: bool, coupling: Floats) -> float:
+    """Multiply z by the rows' second derivatives in its own output and another; give its sum."""
     whole = 0.0
     for i in range(len(coupling)):
-        entry = weighted[i] * (same - coupling[i] if coupled else same)
-        result[i] = entry
+        entry = z[i] * curvature[i] * (same - coupling[i] if coupled else same)
+        z[i] = entry
         whole += entry
     return whole
 
@@ -60,12 +80,14 @@ def _couple(result: Floats, weighted: Floats, same: float, coupled: bool, coupli
 def find_diagonal(
     X: Columns, lane: Lane, curvature: Floats, coupled: bool, vectors: Floats
 ) -> None:
-    features, own, whole = lane.features, vectors[0][: X.length], 0.0
+    features, whole = lane.features, 0.0
+    own, coupling = vectors[0][: X.length], vectors[1][: X.length]
     for slot in range(len(features)):
         output = features[slot].output
         if slot == 0 or output > features[slot - 1].output:
-            _multiply(own, curvature[output], lane.weights[INVERSE])
-            whole = _couple(own, curvature[output], 1.0, coupled, own)
+            _multiply(coupling, curvature[output], lane.weights[INVERSE])
+            fill(own, 1.0)
+            whole = _couple(own, curvature[output], 1.0, coupled, coupling)
         lane.face[slot].diagonal = max(weighted_square(X, features[slot], own, whole), 0.0)
 
 
@@ -93,3 +115,20 @@ def along(curvature: Floats, coupled: bool, weights: Floats, move: Floats, share
                 shared[i] += own[i] * change[i]
         result -= triple_dot(shared, shared, weights[INVERSE])
     return max(result, 0.0)
+
+
+@kernel
+def weigh(scratch: Scratch, coupled: bool, weights: Floats) -> None:
+    """The change in the rows' gradients that the move in `row_trial` makes, to first order."""
+    result, curvature, shared = scratch.row_gradient, scratch.curvature, scratch.vectors[0]
+    for output in range(len(result)):
+        _multiply(result[output], curvature[output], scratch.row_trial[output])
+    if coupled:
+        fill(shared, 0.0)
+        for output in range(len(result)):
+            add(shared, 1.0, result[output])
+        _multiply(shared[: result.shape[1]], shared, weights[INVERSE])
+        for output in range(len(result)):
+            own, change = curvature[output], result[output]
+            for i in range(len(change)):
+                change[i] -= own[i] * shared[i]

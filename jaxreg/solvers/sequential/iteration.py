@@ -2,7 +2,15 @@
 
 import math
 
-from jaxreg.solvers.sequential import direction, face, hessian, line_search, metric, prediction
+from jaxreg.solvers.sequential import (
+    conjugate,
+    direction,
+    face,
+    hessian,
+    line_search,
+    metric,
+    prediction,
+)
 from jaxreg.solvers.sequential.columns import sums, times
 from jaxreg.solvers.sequential.compilation import entry_point, kernel
 from jaxreg.solvers.sequential.state import (
@@ -15,10 +23,9 @@ from jaxreg.solvers.sequential.state import (
     Records,
     Scratch,
 )
-from jaxreg.solvers.sequential.vectors import add, copy, fill
+from jaxreg.solvers.sequential.vectors import add, clear, copy
 
-MOST_STEPS = 100  # for one fit with a factor, before it is left to the fallback
-MOST_DIAGONAL_STEPS = 2000
+MOST_STEPS = 200  # for one fit, before it is left to the fallback
 # A quadratic loss needs no new derivatives, so it goes on for up to so many multiply-adds: about a
 # tenth of a second, after which Ctrl-C is heard.
 LONGEST_ROUND = 500_000_000
@@ -75,30 +82,30 @@ def _iterate(X: Columns, model: Model, lane: Lane, scratch: Scratch) -> bool:
     """
     state, fit, w = lane.state, lane.fits[lane.state.index], lane.state.slots
     theta, gradient, step = lane.theta[NOW][:w], lane.gradient[NOW][:w], scratch.step[:w]
-    state.count[1 - state.factored] += 1  # KNOB
-    state.count[2] += w  # KNOB
-    state.count[3] += state.size  # KNOB
     sums(X, lane.features, scratch.row_gradient, gradient, scratch.slots)
     if model.grouped:
         face.group_residuals(lane.penalty, fit, state, theta, gradient, lane.face, scratch.sums)
     else:
         face.entry_residuals(lane.penalty, fit, theta, gradient, lane.face)
     small = face.measure(lane.penalty, fit, state, theta, lane.face)
-    exhausted = state.steps >= (MOST_STEPS if state.factored else MOST_DIAGONAL_STEPS)
+    exhausted = state.steps >= MOST_STEPS
     if not (small or exhausted) and line_search.retreats(state, fit, lane.theta, lane.gradient):
         return True
-    if state.descent < 0:
-        direction.remember_secant(model, lane, scratch.sums[0])
+    if state.factored and state.descent < 0:
+        direction.remember_secant(lane)
 
     metric.update(X, model, lane, small, scratch)
-    on_edge = direction.find(model, lane, step, scratch)
+    on_edge = state.factored and direction.find(lane, step, scratch)
     fit.settled = small and (
         fit.optimality <= face.ROUNDING
         or _decrement(state, lane.face, lane.penalty, step)
         <= hessian.mean(scratch.curvature, model.coupled, lane.weights)
         * (fit.step_limit * state.unit) ** 2
     )
-    if not (fit.settled or exhausted) and fit.optimality < math.inf:
+    ended = fit.settled or exhausted or not fit.optimality < math.inf
+    if not (state.factored or ended):
+        conjugate.solve(X, model, lane, step, scratch)
+    if not ended:
         line_search.take_step(X, model, lane, step, on_edge, scratch)
         return False
 
@@ -106,13 +113,13 @@ def _iterate(X: Columns, model: Model, lane: Lane, scratch: Scratch) -> bool:
     for output in range(lane.row_gradients.shape[1]):
         copy(lane.row_gradients[state.index][output], scratch.row_gradient[output])
     # The step that proved convergence is paid for, and makes a better point to predict from.
-    if fit.settled and fit.step_limit < math.inf:
+    if fit.settled and state.factored and fit.step_limit < math.inf:
         radial = scratch.sums[0]
         face.project(lane.penalty, lane.face, model.grouped, theta, 1.0, step, theta, radial)
     state.known *= fit.settled
     prediction.remember_solution(model, state, fit.strength, lane.theta)
     if not state.factored:
-        state.diagonal_steps = (3 * state.diagonal_steps + state.steps + 3) // 4
+        state.usual_products = (3 * state.usual_products + state.products + 3) // 4
     state.index, state.steps = state.index + 1, -1
     return state.index < state.stop
 
@@ -122,12 +129,11 @@ def _restart(X: Columns, model: Model, lane: Lane, scratch: Scratch) -> None:
     """Go to the start of a fit if one is due, and find η afresh, so that no rounding adds up."""
     state = lane.state
     if state.steps < 0:
-        state.steps, state.descent, state.secants = 0, 0.0, 0
+        state.steps, state.descent, state.secants, state.products = 0, 0.0, 0, 0
         if state.known:
             step, weights = scratch.step[: state.slots], scratch.multipliers[0]
             prediction.extrapolate(model, lane, step, weights, scratch.sums[0])
-    for output in range(len(lane.eta)):
-        fill(lane.eta[output], 0.0)
+    clear(lane.eta)
     times(X, lane.features, lane.theta[NOW], lane.eta, scratch.slots)
 
 

@@ -16,7 +16,7 @@ from jaxreg.solvers.sequential.state import (
     Record,
     Scratch,
 )
-from jaxreg.solvers.sequential.vectors import add, copy, dot, fill, triple_dot
+from jaxreg.solvers.sequential.vectors import add, clear, copy, dot, fill, triple_dot
 
 LONGEST_STEP = 2.0  # as a root mean square in η's unit, where the loss's curvature may change
 SUFFICIENT = 0.1  # of the fall in J that a linear loss would give
@@ -37,9 +37,9 @@ def take_step(
     trial, amounts, radial = scratch.trial[:w], scratch.amounts[:w], scratch.sums[0]
     row_step, shared = scratch.row_step, scratch.vectors[0][: X.length]
 
-    for output in range(len(row_step)):
-        fill(row_step[output], 0.0)
-    times(X, lane.features, step, row_step, scratch.slots)
+    if state.factored:  # conjugate gradients have the change in η already
+        clear(row_step)
+        times(X, lane.features, step, row_step, scratch.slots)
     curvature = hessian.along(scratch.curvature, model.coupled, lane.weights, row_step, shared)
     face.times_curvature(penalty, edges, model.grouped, step, amounts, radial)
     length = max(-face.slope(edges, step), 0.0) / max(curvature + dot(step, amounts), 1e-300)

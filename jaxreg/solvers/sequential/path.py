@@ -7,12 +7,13 @@ import numpy as np
 from jaxreg.runtime import sizes
 from jaxreg.solvers.baseline import baseline
 from jaxreg.solvers.certificate import STEP_LIMIT, status_of
-from jaxreg.solvers.problem import Path, Problem
-from jaxreg.solvers.sequential import team
+from jaxreg.solvers.problem import Path, Problem, join
 from jaxreg.solvers.sequential.design import Design, of_rows
 from jaxreg.solvers.sequential.metric import ROW_COST, SLOT_COST
+from jaxreg.solvers.sequential.screening import Screen
 from jaxreg.solvers.sequential.state import FIT, Floats, Model, Records
 from jaxreg.solvers.sequential.tasks import Task, tasks_of
+from jaxreg.solvers.sequential.team import Team
 from jaxreg.solvers.sequential.walk import Walk
 
 # A sparse fit is quick only from a nearby one, so rough fits are put between distant values of λ.
@@ -20,92 +21,100 @@ LONGEST_FALL = 0.5
 MOST_WAYPOINTS = 20
 ROUGH_TOL = 1e-3
 
-# Costs, in multiply-adds.
+# Measured costs, in multiply-adds.
 ROUND_COST = 2e6  # of a round that outweighs Python's share of it
-THREAD_COST = 1.5e6  # of a round from which threads pay
+THREAD_COST = 1.2e6  # of a round from which threads pay
 SCREEN_COST = 1e5  # of a product with X from which a working set pays
 FEW_COEFFICIENTS = 100  # that need no working set
 
 LEAST_SEGMENT = 25  # fits. A path is cut into segments, solved side by side, to fill its rounds
 MOST_LANES = 24  # in one thread
-ROW_MEMORY = 2**20  # numbers of η in the lanes of one thread
+ROW_MEMORY = 2**19  # numbers of η in the lanes of one thread
 FACTOR_MEMORY = 2**24  # numbers in the Hessians and factors of all lanes under way
 
 
-KNOBS = (0.,)*8  # KNOB
 class Sequential:
     def __init__(self, problem: Problem, top: float) -> None:
         """`top` is the λ from which nothing is in the model, or inf."""
         self.problem, self.top, reg = problem, top, problem.reg
-        coupled = problem.loss.link == "softmax"
-        self.model = Model(problem.loss.quadratic, coupled, not reg.entrywise, bool(reg.smooth), KNOBS)
+        # With about as many features as rows, X has a large null space, where an L2 penalty alone
+        # acts. Unscaled steps never enter it, and scaled ones are slow to leave it.
+        deficient = problem.X.sparse and 2 * problem.n > problem.m
+        self.model = Model(
+            quadratic=problem.loss.quadratic,
+            coupled=problem.loss.link == "softmax",
+            grouped=not reg.entrywise,
+            smooth=bool(reg.smooth),
+            scaled=not (deficient and reg.smooth and reg.factors.all()),
+        )
         self.design = None if problem.cells.has_gram else of_rows(problem)
 
         outputs, rows = problem.outputs, len(problem.y) if self.design else problem.n
         self.coefficients = outputs * (1 + problem.n)
         product_cost = outputs * (self.design.cost if self.design else problem.n**2)
-        self.lane_cost = 2 * product_cost + ROW_COST * outputs * rows
-        self.most_lanes = int(np.clip(ROW_MEMORY // (outputs * rows), 1, MOST_LANES))
-        self.screened = bool(
-            reg.sparse and self.coefficients > FEW_COEFFICIENTS and product_cost + SLOT_COST * self.coefficients > SCREEN_COST
+        slot_cost = SLOT_COST * self.coefficients
+        self.lane_cost = 2 * product_cost + slot_cost + ROW_COST * outputs * rows
+        self.most_lanes = int(
+            np.clip(ROW_MEMORY // (outputs * max(rows, problem.n)), 1, MOST_LANES)
         )
+        many = self.coefficients > FEW_COEFFICIENTS and product_cost + slot_cost > SCREEN_COST
+        self.screened = bool(reg.sparse and many)
 
     def fit(self, lams: Floats) -> Iterator[Path]:
         """Each fold's path, for falling, positive values of λ."""
-        problem, job = self.problem, self.problem.job
-        most = max(job.cores * self.most_lanes // problem.targets, 1)
+        problem = self.problem
+        most = max(problem.job.cores * self.most_lanes // problem.targets, 1)
+        if self.design and (problem.tall or not self.screened):  # one pass serves better than many
+            self.design.columns(np.arange(1 + problem.n))
         for piece in sizes.slices(len(problem.folds), most):
             yield from self._fit_folds(range(piece.start, piece.stop), lams)
 
     def _fit_folds(self, folds: range, lams: Floats) -> Iterator[Path]:
         problem, job = self.problem, self.problem.job
         segments = [self._with_waypoints(lams[piece]) for piece in self._segments(len(lams))]
-        walks: dict[tuple[int, int], list[Walk]] = {}
         count = len(folds) * problem.targets * len(segments)
+        # A quadratic loss leaves the kernel only at the end of a block.
+        round_cost = count * self.lane_cost * (len(lams) / 4 if self.model.quadratic else 1)
+        parallel, by_fold = round_cost > THREAD_COST, dict[int, list[list[Walk]]]()
 
         def prepare(fold: int) -> tuple[Design, list[Walk]]:
             design, tasks = tasks_of(problem, fold, self.design)
-            for target, task in enumerate(tasks):
-                walks[fold, target] = [self._walk(task, fold, fits) for fits in segments]
-            return design, [walk for target in range(len(tasks)) for walk in walks[fold, target]]
+            by_fold[fold] = [[self._walk(task, fold, fits) for fits in segments] for task in tasks]
+            return design, [walk for target in by_fold[fold] for walk in target]
 
-        def run(design: Design, own: list[Walk]) -> None:
-            for piece in sizes.slices(len(own), self.most_lanes):
+        def run(design: Design, walks: list[Walk]) -> None:
+            for piece in sizes.slices(len(walks), self.most_lanes):
                 under_way = min(count, job.cores * (piece.stop - piece.start))
                 capacity = min(self.coefficients, int((FACTOR_MEMORY / under_way) ** 0.5))
-                how = {"capacity": capacity, "screened": self.screened, "job": job}
-                team.run(design, own[piece], problem.loss, self.model, **how)
+                Team(design, walks[piece], self.model, capacity).run(problem.loss, job)
 
-        # A quadratic loss leaves the kernel only at the end of a block.
-        round_cost = count * self.lane_cost * (len(lams) / 4 if self.model.quadratic else 1)
-        parallel = round_cost > THREAD_COST
-        if self.design is None:  # each fold has rows of its own
-            list(job.each(lambda fold: run(*prepare(fold)), folds, parallel=parallel))
-        else:
-            lanes = [walk for fold in folds for walk in prepare(fold)[1]]
-            if not self.screened or problem.tall:  # one pass, in place of many for a few columns
-                self.design.columns(np.arange(1 + problem.n))
+        if shared := self.design:
+            walks = [walk for fold in folds for walk in prepare(fold)[1]]
             teams = sizes.slices(count, -(-count // job.cores) if parallel else count)
-            list(job.each(lambda piece: run(self.design, lanes[piece]), teams))
+            list(job.each(lambda piece: run(shared, walks[piece]), teams))
+        else:  # each fold has rows of its own
+            list(job.each(lambda fold: run(*prepare(fold)), folds, parallel=parallel))
         for fold in folds:
-            yield self._path(fold, [walks[fold, t] for t in range(problem.targets)], lams)
+            yield join(
+                [self._path(fold, *target) for target in enumerate(by_fold.pop(fold))], axis=1
+            )
 
     def _segments(self, length: int) -> list[slice]:
         lanes = len(self.problem.folds) * self.problem.targets
-        wanted = min(ROUND_COST // (lanes * self.lane_cost), length // LEAST_SEGMENT)
+        wanted = int(min(ROUND_COST // (lanes * self.lane_cost), length // LEAST_SEGMENT))
         if self.screened or self.model.quadratic or wanted < 2:
             return [slice(None)]
-        return sizes.slices(length, -(-length // int(wanted)))
+        return sizes.slices(length, -(-length // wanted))
 
     def _with_waypoints(self, lams: Floats) -> Records:
         """The fits of one lane, with λ in place of the strength."""
-        waypoints = np.zeros(0)
+        waypoints = []
         if 0 < self.top < np.inf:
             above = np.minimum(np.append(self.top, lams[:-1]), self.top)
             for index in np.flatnonzero(lams < LONGEST_FALL * above):
-                falls = np.log(lams[index] / above[index]) / np.log(LONGEST_FALL)
-                steps = np.linspace(0, 1, min(int(falls), MOST_WAYPOINTS) + 2)[1:-1]
-                waypoints = np.append(waypoints, above[index] * (lams[index] / above[index]) ** steps)
+                fall = lams[index] / above[index]
+                count = min(int(np.log(fall) / np.log(LONGEST_FALL)), MOST_WAYPOINTS)
+                waypoints += [above[index] * fall ** (i / (count + 1)) for i in range(1, count + 1)]
         fits = np.zeros(len(lams) + len(waypoints), FIT)
         fits["strength"] = np.append(lams, waypoints)
         fits["tol"], fits["step_limit"] = max(self.problem.tol, ROUGH_TOL), np.inf
@@ -113,34 +122,37 @@ class Sequential:
         return fits.take(np.argsort(-fits["strength"], kind="stable"))
 
     def _walk(self, task: Task, fold: int, fits: Records) -> Walk:
-        fits = fits.copy()
+        fits, grouped = fits.copy(), self.model.grouped
         fits["strength"] = self.problem.strength(fold, fits["strength"])
-        return Walk(task, fits, screened=self.screened, grouped=self.model.grouped)
+        screen = Screen(task, grouped=grouped) if self.screened else None
+        return Walk(task, fits, screen, grouped=grouped)
 
-    def _path(self, fold: int, targets: list[list[Walk]], lams: Floats) -> Path:
+    def _path(self, fold: int, target: int, walks: list[Walk]) -> Path:
+        """Only the columns that some fit uses are turned into the user's units."""
         problem, width = self.problem, 1 + self.problem.n
-        stretches = [[part for walk in walks for part in walk.stretches] for walks in targets]
-        used = (targets[0][0].task.start != 0).any(axis=0)
-        used[0] = True
-        for part in (part for own in stretches for part in own):
-            used[part.members[part.solutions.any(axis=0)] % width] = True
+        stretches = [stretch for walk in walks for stretch in walk.stretches]
+        fits = np.concatenate([stretch.fits for stretch in stretches], dtype=FIT)
+        used = np.arange(width) == 0
+        nonzero = [solutions.any(axis=0) for _, solutions, _ in stretches]
+        for stretch, kept in zip(stretches, nonzero, strict=True):
+            used[stretch.members[kept] % width] = True
         columns, places = np.flatnonzero(used[1:]), used.cumsum() - 1
 
-        theta = np.empty((len(lams), problem.targets, problem.outputs, 1 + len(columns)))
-        fits = np.empty(theta.shape[:2], FIT)
-        for target, own in enumerate(stretches):
-            theta[:, target], done = targets[target][0].task.start[:, used], 0
-            for members, solutions, found in own:
-                asked = found["step_limit"] < np.inf
-                (outputs, features), rows = np.divmod(members, width), slice(done, done + asked.sum())
-                kept = used[features]
-                theta[rows, target, outputs[kept], places[features[kept]]] = solutions[asked][:, kept]
-                fits[rows, target], done = found[asked], rows.stop
+        theta, done = np.zeros((len(fits), 1, problem.outputs, 1 + len(columns))), 0
+        for (members, solutions, _), kept in zip(stretches, nonzero, strict=True):
+            outputs, features = np.divmod(members[kept], width)
+            theta[done : done + len(solutions), 0, outputs, places[features]] = solutions[:, kept]
+            done += len(solutions)
+        if not (asked := fits["step_limit"] < np.inf).all():
+            theta, fits = theta[asked], fits[asked]
         if self.design is None:
-            theta[..., 0] = baseline(problem, fold).bias
+            theta[..., 0] = baseline(problem, fold).bias[target]
 
-        coefs = np.zeros((*theta.shape[:-1], problem.n))
         scaling, reg = problem.cells.scaling(fold).take(columns), problem.reg.take(columns)
-        coefs[..., columns], intercepts = scaling.reported(theta, reg, problem.loss)
-        optimality = fits["optimality"].copy()
-        return Path(coefs, intercepts, optimality, status_of(optimality, problem.tol, fits["settled"]))
+        coefs, intercepts = scaling.reported(theta, reg, problem.loss)
+        if len(columns) < problem.n:
+            coefs, few = np.zeros((*theta.shape[:-1], problem.n)), coefs
+            coefs[..., columns] = few
+        optimality = fits["optimality"][:, None].copy()
+        status = status_of(optimality, problem.tol, fits["settled"][:, None])
+        return Path(coefs, intercepts, optimality, status)

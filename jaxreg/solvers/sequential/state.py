@@ -5,6 +5,7 @@ coefficient like any other. There are K outputs and m rows, and θ is on the lan
 scaled features z.
 """
 
+import math
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,7 +17,7 @@ Records: TypeAlias = Any  # an array of one of the dtypes below, whose fields Nu
 Record: TypeAlias = Any
 
 HISTORY = 5  # solutions kept, to predict the next from
-MEMORY = 8  # secant pairs kept, for L-BFGS
+MEMORY = 5  # secant pairs kept, for L-BFGS
 
 
 def _record(**fields: Any) -> np.dtype:
@@ -47,6 +48,17 @@ FACE = _record(
     position=int,  # in the Cholesky factor, or −1
 )
 
+# A slot of the face, for conjugate gradients. Its edges are measured from θ.
+UNKNOWN = _record(
+    slot=int,
+    group=int,
+    direction=float,
+    low=float,
+    high=float,
+    diagonal=float,
+    per_unit=float,  # from a residual to the optimality
+)
+
 # One λ of a lane: what is asked for, then what was reached.
 FIT = _record(strength=float, tol=float, step_limit=float, optimality=float, settled=bool)
 
@@ -65,16 +77,16 @@ STATE = _record(
     # The last step.
     descent=float,  # the change in J, were the loss linear; 0 before any step
     damping=float,
+    products=int,  # of conjugate gradients, for the fit under way
     secants=int,  # pairs stored so far
     # The metric. Costs are in multiply-adds.
     factored=bool,
-    count=(float,6),  # KNOB
     size=int,  # of the factor
     factor_strength=float,
     factor_damping=float,
     hessian_debt=float,  # the cost of the steps that a fresh Hessian would have saved
     factor_debt=float,  # the same for a fresh factor of it
-    diagonal_steps=int,  # that a fit takes without a factor
+    usual_products=int,  # that a fit takes without a factor
 )
 
 
@@ -96,7 +108,7 @@ class Model(NamedTuple):
     coupled: bool
     grouped: bool
     smooth: bool  # no kinks and no bounds
-    k: Any = (0.,)*8  # KNOB
+    scaled: bool  # conjugate gradients are scaled by the diagonal
 
 
 class Lane(NamedTuple):
@@ -132,9 +144,19 @@ class Scratch(NamedTuple):
     amounts: Floats
     sums: Floats  # (2, w), by group or by the factor's position
     slots: Integers
+    features: Records
+    unknowns: Records
+    packed: Floats  # (6, w)
     row_gradient: Floats  # (K, m)
     curvature: Floats
     row_step: Floats
     row_trial: Floats
-    vectors: Floats  # (9, m + 1)
+    vectors: Floats  # (5, m + 8)
     multipliers: Floats  # (2, MEMORY)
+
+
+def aligned(shape: tuple[int, ...]) -> Floats:
+    """Zeros on a cache line's boundary: JAX then reads them in place, and loops a half faster."""
+    size = math.prod(shape)
+    room = np.zeros(size + 8)
+    return room[-room.ctypes.data // 8 % 8 :][:size].reshape(shape)

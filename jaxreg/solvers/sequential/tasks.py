@@ -26,6 +26,10 @@ class Task(NamedTuple):
     unit: float
     base_curvature: float
 
+    @property
+    def has_bias(self) -> bool:
+        return bool(self.penalty["upper"][0] > 0)
+
 
 def tasks_of(problem: Problem, fold: int, shared: Design | None) -> tuple[Design, list[Task]]:
     """One for each target: on the `shared` rows, or else on a root of the fold's Gram matrix."""

@@ -43,9 +43,32 @@ def four_dots(x: Floats, a: Floats, b: Floats, c: Floats, d: Floats) -> Four:
 
 
 @kernel
+def eight_dots(x: Floats, y: Floats, vectors: Floats) -> tuple[Four, Four]:
+    """x and y, each times the first four vectors."""
+    a, b, c, d = vectors[0], vectors[1], vectors[2], vectors[3]
+    xa = xb = xc = xd = ya = yb = yc = yd = 0.0
+    for i in range(len(x)):
+        xa += x[i] * a[i]
+        xb += x[i] * b[i]
+        xc += x[i] * c[i]
+        xd += x[i] * d[i]
+        ya += y[i] * a[i]
+        yb += y[i] * b[i]
+        yc += y[i] * c[i]
+        yd += y[i] * d[i]
+    return (xa, xb, xc, xd), (ya, yb, yc, yd)
+
+
+@kernel
 def fill(target: Floats, value: float) -> None:
     for i in range(len(target)):
         target[i] = value
+
+
+@kernel
+def clear(matrix: Floats) -> None:
+    for row in range(len(matrix)):
+        fill(matrix[row], 0.0)
 
 
 @kernel
