@@ -10,8 +10,9 @@ from jaxreg.data import delimited, streamed
 from jaxreg.matrix import device as device_matrix
 from jaxreg.runtime import sizes
 from jaxreg.runtime.job import Job
+from jaxreg.solvers import choose
 
-HOLDINGS = ["csr", "csc", "memmap", "parquet", "csv", "sharded", "accelerator", "sparse without moments"]
+HOLDINGS = ["csr", "csc", "memmap", "parquet", "csv", "sharded", "accelerator", "matrix-free"]
 
 
 def shard(X):
@@ -47,9 +48,9 @@ def hold(how, X, folder, monkeypatch):
             return shard(X)
         case "accelerator":
             as_on_an_accelerator(monkeypatch)
-        case "sparse without moments":
+        case "matrix-free":
             monkeypatch.setattr(sizes, "SPARSE_ORDER", 0)
-            monkeypatch.setattr(sizes, "EXACT_ORDER", 0)
+            monkeypatch.setattr(choose, "is_sequential", lambda _: False)  # as on several hosts
             return scipy.sparse.csr_array(X)
     return X
 

@@ -100,7 +100,9 @@ def test_leave_one_out_finds_nothing_in_wide_noise():
     X, y = rng.normal(size=(300, 3000)), rng.normal(size=300)
     fit = jaxreg.sweep(X, y, penalty="l1", cv="loo")
     assert abs(fit.metrics["cv"]["r2"].value) < 0.05
-    assert fit.cv_loss[50:].min() > 1.05 * fit.cv_loss[0]
+    rows = np.arange(300)
+    refits = jaxreg.sweep(X, y, penalty="l1", lams=fit.best_lam, cv=rows)
+    assert fit.chosen("cv_loss") == pytest.approx(refits.cv_loss[0], rel=0.02)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -100,10 +100,12 @@ def test_ames_with_its_gaps_from_file_to_predictions(command):
     command("predict m.npz ames.csv --output out.parquet")
     y = ames.pop("price")
     X = ames.select_dtypes("number").fillna(ames.mean(numeric_only=True))
+    X /= X.std(ddof=0)
     for _, column in ames.select_dtypes(exclude="number").items():
         levels = column.fillna("~gap")
-        X = X.join(pd.get_dummies(levels, column.name, drop_first=levels.nunique() == 2))
-    expected = ridge(jaxreg.load("m.npz").lam).fit(X, y).predict(X)
+        indicators = pd.get_dummies(levels, column.name, drop_first=levels.nunique() == 2)
+        X = X.join(indicators / indicators.std(ddof=0) if levels.nunique() == 2 else indicators)
+    expected = Ridge(jaxreg.load("m.npz").lam).fit(X, y).predict(X)
     assert_allclose(pd.read_parquet("out.parquet")["prediction"], expected)
 
 

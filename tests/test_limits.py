@@ -116,7 +116,7 @@ def test_mostly_constant_dense_columns_take_the_sparse_method(monkeypatch):
     X = np.where(np.random.default_rng(0).random(X.shape) < 0.07, X, 0.3)
     options = {"loss": "logistic", "penalty": "l1", "n_lams": 8, "cv": 3, "tol": 1e-9}
     expected = jaxreg.sweep(X, y, **options)
-    monkeypatch.setattr(sizes, "SPARSE_ORDER", 20)
+    monkeypatch.setattr(sizes, "THREADED", 20)
     assert_allclose(jaxreg.sweep(X, y, **options).coefs, expected.coefs, atol=1e-4)
 
 

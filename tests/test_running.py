@@ -1,6 +1,5 @@
 """Compilation, progress, Ctrl-C, threads, and what a sweep leaves untouched."""
 
-import _thread
 import gc
 import pickle
 import signal
@@ -96,7 +95,7 @@ def test_ctrl_c_stops_every_worker(monkeypatch, request):
     def counted(job, fits=0):
         calls.append(fits)
         if len(calls) == 20:
-            _thread.interrupt_main()
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         advance(job, fits)
 
     monkeypatch.setattr(Job, "advance", counted)

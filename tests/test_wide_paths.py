@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-import scipy.sparsefrom numpy.testing import assert_allclose
+import scipy.sparse
+from numpy.testing import assert_allclose
 from problems import Case, draw
 from sklearn.preprocessing import scale
 

@@ -193,6 +193,13 @@ class Features:
         """For each feature, the positions in `chosen` of the columns that it is made from."""
         return [{self._origins[j] for j in term} for term in self._terms.values()]
 
+    @property
+    def categories(self) -> tuple[np.ndarray, ...]:
+        """The indicators of each column with three levels or more, which has one for every level."""
+        many = [index for index, levels in self.levels.items() if len(levels) > 2]
+        origins = np.array(self._origins if many else [])
+        return tuple(np.flatnonzero(origins == index) for index in many)
+
     @cached_property
     def stand_ins(self) -> np.ndarray | None:
         """For each feature, the one whose size standardises it, or −1 for none. None if all their own.

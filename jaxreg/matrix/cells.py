@@ -6,6 +6,7 @@ cells: nothing is ever subtracted from a total.
 
 from __future__ import annotations
 
+import math
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
@@ -147,11 +148,12 @@ class Cells:
 def _affords_gram(problem: Problem) -> bool:
     """Whether the one pass gathers the Gram matrices, which serve squared loss from then on."""
     X, reg = problem.X, problem.reg
-    # A working set needs less, unless checking it means reading a file again.
+    # The sequential method needs less, unless it would have to read a file again and again.
     avoidable = X.sparse or (X.in_memory and reg.selects and reg.sparse)
     most = sizes.EXACT_ORDER if avoidable else sizes.MAX_GRAM
-    is_working_set = reg.sparse and len(problem.folds) == 1 and problem.n <= 1000
-    return problem.loss.quadratic and (problem.tall or is_working_set) and problem.n <= most
+    if X.sparse and not reg.ridge and reg.selects and not problem.job.hosts.many:
+        most = min(most, math.isqrt(sizes.SPARSE_COST * X.entries))  # products cost less beyond
+    return problem.loss.quadratic and problem.tall and problem.n <= most
 
 
 def _partition(

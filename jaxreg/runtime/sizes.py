@@ -9,6 +9,7 @@ PASS_ROWS = 5120  # in a piece of Newton's passes on the host
 STREAMED_COPY = 2**29  # bytes that those passes may keep of an X that is not in memory
 SPARSE_ORDER = 1000  # of sparse X, beyond which products are faster than Hessians
 EXACT_ORDER = 3000  # up to which a dense matrix is worth forming from sparse X, or for a grid
+SPARSE_COST = 4  # of a sparse entry in a product, in dense ones
 THREADED = 200_000  # numbers of work from which threads pay for themselves
 
 

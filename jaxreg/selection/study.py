@@ -93,6 +93,7 @@ class Study:
             reg=regulariser(as_penalty("l2"), n, None, None) if options.components else self._reg,
             standardize=bool(options.standardize),
             stand_ins=self.features.stand_ins if options.standardize else None,
+            categories=self.features.categories,
             intercept=bool(options.intercept),
             tol=options.tol or default_tol(np.float64),
             folds=[train for train, _ in pairs],

@@ -15,6 +15,8 @@ from jaxreg.solvers.fallback.path import MatrixFreePath
 from jaxreg.solvers.problem import Method, Path, Problem, join
 from jaxreg.solvers.projection import Whitened, as_ridge
 
+FEW_COEFFICIENTS = 128  # for which every lane can afford a Hessian of its own
+LONG_PASS = 2_000_000  # multiply-adds of one fit's product with X
 # Coefficients from which a factor of the Hessian is dear. Whitening then lets its diagonal serve.
 MANY_COEFFICIENTS = 300
 ILL_CONDITIONED = 1e-7  # the ratio of a correlation matrix's extreme eigenvalues
@@ -53,7 +55,14 @@ def is_sequential(problem: Problem) -> bool:
         return not problem.batched
     if problem.job.hosts.many:
         return False
-    return X.in_memory or X.sparse or bool(reg.sparse and not problem.tall)
+    if X.sparse:
+        return True
+    if not problem.tall:
+        return X.in_memory or bool(reg.sparse)
+    # A smooth path on many rows is quicker in lanes that share their Hessian and their products.
+    coefficients = problem.outputs * problem.n
+    in_lanes = reg.smooth and coefficients > FEW_COEFFICIENTS and problem.m * coefficients > LONG_PASS
+    return X.in_memory and not in_lanes
 
 
 def can_decompose(problem: Problem) -> bool:

@@ -16,7 +16,7 @@ from jaxreg.solvers.fallback.rescue import rescued
 from jaxreg.solvers.problem import Path, Problem, join
 from jaxreg.solvers.projection import as_ridge
 from jaxreg.solvers.spectral.ridge import Ridge
-from jaxreg.solvers.twins import share_equally
+from jaxreg.solvers.ties import break_ties
 
 
 class Plan:
@@ -77,7 +77,7 @@ class Plan:
         paths = choose(self.problem, lams, self.tops.max()).fit(lams)
         for fold, path in enumerate(rescued(self.problem, paths, lams)):
             if self.problem.reg.lasso:
-                path = share_equally(self.problem, fold, path)
+                path = break_ties(self.problem, fold, path)
             path.status[_cancels(self.problem, fold, path)] = ILL_CONDITIONED
             if self._null_paths:  # if the free features alone have no optimum, nothing has
                 path.status[:, self._null_paths[fold].status[0] == NO_OPTIMUM] = NO_OPTIMUM
@@ -106,6 +106,7 @@ class Plan:
             problem,
             X=problem.X.columns(columns),
             stand_ins=None,
+            categories=(),
             offset=problem.offset + held[:, None, None],
             reg=regulariser(PENALTIES["l2"], len(columns), None, bounds),
         )

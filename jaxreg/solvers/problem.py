@@ -32,6 +32,7 @@ class Problem:
     reg: Regulariser
     standardize: bool
     stand_ins: np.ndarray | None = None  # as in `Features`
+    categories: tuple[np.ndarray, ...] = ()  # likewise
     intercept: bool
     tol: float
     folds: list[np.ndarray]

@@ -32,7 +32,9 @@ class Projection:
         scaling = problem.cells.scaling(fold)
         self.matrix, self.centre = directions * scaling.gain, scaling.centre
         X = problem.X.projected(self.matrix, self.centre)
-        self.problem = problem.only_fold(fold, X=X, reg=reg, standardize=False, stand_ins=None)
+        self.problem = problem.only_fold(
+            fold, X=X, reg=reg, standardize=False, stand_ins=None, categories=()
+        )
 
     def back(self, path: Path) -> Path:
         coefs = (path.coefs.reshape(-1, len(self.matrix)) @ self.matrix).reshape(

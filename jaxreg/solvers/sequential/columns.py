@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from jaxreg.runtime.sizes import SPARSE_COST
 from jaxreg.solvers.sequential.compilation import kernel, view
 from jaxreg.solvers.sequential.state import Columns, Floats, Integers, Record, Records
 from jaxreg.solvers.sequential.vectors import Four, add_four, eight_dots, fill, four_dots, total
 
 TILE = 512  # dense rows at a time, so that four vectors of them stay in the first-level cache
-SPARSE_COST = 4  # of a sparse entry, in dense ones
 
 
 @kernel

@@ -1,5 +1,6 @@
 """How Numba compiles the kernels, and keeps them between runs."""
 
+import gc
 import sys
 import zlib
 from collections.abc import Callable
@@ -25,7 +26,7 @@ OPTIONS: dict[str, Any] = {
 }
 
 
-def kernel(function: Function, *, gives_array: bool = False) -> Function:
+def kernel(function: Function, *, gives_array: bool = False, inline: bool = True) -> Function:
     """A function that only compiled code calls.
 
     With `njit`, LLVM would optimise and assemble it once for itself and again for each level of
@@ -40,7 +41,10 @@ def kernel(function: Function, *, gives_array: bool = False) -> Function:
         cpu_target.options.parse_as_flags(flags, options)
         flags.no_compile = True
         library = _Unfinished(target.codegen(), function.__name__)
-        return compiler.compile_extra(typing, target, function, arguments, None, flags, {}, library)
+        done = compiler.compile_extra(typing, target, function, arguments, None, flags, {}, library)
+        if not inline:
+            library.get_function(done.fndesc.mangled_name).add_function_attribute("noinline")
+        return done
 
     class Typing(AbstractTemplate):
         key = function
@@ -57,6 +61,11 @@ def kernel(function: Function, *, gives_array: bool = False) -> Function:
         return context.call_internal(builder, callee.fndesc, signature, values)
 
     return function
+
+
+def shared(function: Function) -> Function:
+    """A short loop with many callers, which LLVM would otherwise vectorise anew for each."""
+    return kernel(function, inline=False)
 
 
 def view(function: Function) -> Function:
@@ -86,19 +95,24 @@ def entry_point(function: Function) -> Function:
         compiled = numba.njit(cache=True, nogil=True, **OPTIONS)(function)
     except RuntimeError:  # no folder can be written, as in many containers
         compiled = numba.njit(nogil=True, **OPTIONS)(function)
-    event.register("numba:compile", _Notice(compiled))
+    event.register("numba:compile", _Compiling(compiled))
     return cast(Function, compiled)
 
 
-class _Notice(event.Listener):
-    """Tells someone at a terminal why the first fit waits."""
+class _Compiling(event.Listener):
+    """Tells someone at a terminal why the first fit waits, and holds off the garbage collector,
+    which would add a sixth to that wait."""
 
     def __init__(self, dispatcher: Any) -> None:
-        self.dispatcher = dispatcher
+        self.dispatcher, self.was_collecting = dispatcher, False
 
     def on_start(self, started: event.Event) -> None:
-        if started.data["dispatcher"] is self.dispatcher and sys.stderr and sys.stderr.isatty():
-            print("jaxreg is compiling its solver, which takes some seconds.", file=sys.stderr)
+        if started.data["dispatcher"] is self.dispatcher:
+            self.was_collecting = gc.isenabled()
+            gc.disable()
+            if sys.stderr and sys.stderr.isatty():
+                print("jaxreg is compiling its solver, which takes some seconds.", file=sys.stderr)
 
     def on_end(self, ended: event.Event) -> None:
-        pass
+        if ended.data["dispatcher"] is self.dispatcher and self.was_collecting:
+            gc.enable()

@@ -21,7 +21,7 @@ RESIDUAL, INVERSE, STIFFNESS, MOVE, SEARCH, RESPONSE = range(6)  # rows of `Scra
 @kernel
 def solve(X: Columns, model: Model, lane: Lane, step: Floats, scratch: Scratch) -> None:
     """Fill in the step, and its change in η."""
-    fit, size, packed = lane.fits[lane.state.index], _pack(model, lane, scratch), scratch.packed
+    fit, size, packed = lane.fits[lane.state.index], _pack(lane, scratch), scratch.packed
     features, unknowns = scratch.features[:size], scratch.unknowns[:size]
     residual, inverse = packed[RESIDUAL][:size], packed[INVERSE][:size]
     stiffness, move = packed[STIFFNESS][:size], packed[MOVE][:size]
@@ -74,7 +74,7 @@ def solve(X: Columns, model: Model, lane: Lane, step: Floats, scratch: Scratch) 
 
 
 @kernel
-def _pack(model: Model, lane: Lane, scratch: Scratch) -> int:
+def _pack(lane: Lane, scratch: Scratch) -> int:
     """Gather the face's slots, and count them."""
     state, size, packed = lane.state, 0, scratch.packed
     for slot in range(state.slots):
@@ -85,11 +85,8 @@ def _pack(model: Model, lane: Lane, scratch: Scratch) -> int:
             new.low, new.high, new.diagonal = own.low - value, own.high - value, own.diagonal
             new.per_unit = 1 / (state.gradient_scale * term.spread)
             stiffness = own.curvature + ridge(term, state, state.damping)
-            # Unscaled is in the penalty's own measure. The bias has none, and counts as factor 1.
-            factor = term.l2 / 2 if term.l2 > 0 else 1.0
-            diagonal = own.diagonal if model.scaled else state.base_curvature * factor
             packed[RESIDUAL][size], packed[STIFFNESS][size] = -own.residual, stiffness
-            packed[INVERSE][size] = 1 / (diagonal + stiffness)
+            packed[INVERSE][size] = 1 / (own.diagonal + stiffness)
             size += 1
     return size
 

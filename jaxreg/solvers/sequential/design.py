@@ -10,7 +10,6 @@ from jaxreg.runtime import sizes
 from jaxreg.solvers.baseline import baseline
 from jaxreg.solvers.linear import cholesky, solve_lower
 from jaxreg.solvers.problem import Problem
-from jaxreg.solvers.sequential.columns import SPARSE_COST
 from jaxreg.solvers.sequential.state import Columns, Floats, Integers, aligned
 
 VECTOR = 16  # rows are padded to a multiple of this, which vector loops take whole
@@ -20,12 +19,12 @@ COPIED = 2**16  # numbers that are transposed at a time, so that they stay in th
 
 
 class Design:
-    """Dense X. A column is copied when a lane first needs it, and all folds share the copy."""
+    """Some `rows` of dense X. A column is copied when a lane first needs it, for all folds."""
 
-    def __init__(self, X: Matrix, origin: Floats, *, far: bool = False) -> None:
-        self.X, self.origin, self._far = X, origin, far
-        self.length = _padded(X.shape[0])
-        self.cost = X.entries  # of a product with all of it
+    def __init__(self, X: Matrix, rows: Integers, origin: Floats, *, far: bool = False) -> None:
+        self.X, self.rows, self.origin, self._far = X, rows, origin, far
+        self.length = _padded(len(rows))
+        self.cost = len(rows) * len(origin)  # of a product with all of it
         self._store, self._held = np.zeros((1, self.length)), 1
         self._places, self._lock = np.append(0, np.full(len(origin), -1)), threading.Lock()
 
@@ -39,10 +38,12 @@ class Design:
 
     def sums(self, amounts: Floats) -> Floats:
         """(…, n) from (…, length), each of which adds up to zero unless the origin is zero."""
-        flat = amounts.reshape(-1, self.length)[:, : self.X.shape[0]]
-        return self.X.sums(flat, self.origin if self._far else None).reshape(
-            *amounts.shape[:-1], -1
-        )
+        flat = amounts.reshape(-1, self.length)[:, : len(self.rows)]
+        if len(self.rows) < self.X.shape[0]:
+            flat, own = np.zeros((len(flat), self.X.shape[0])), flat
+            flat[:, self.rows] = own
+        sums = self.X.sums(flat, self.origin if self._far else None)
+        return sums.reshape(*amounts.shape[:-1], -1)
 
     def _copy(self, new: Integers) -> None:
         X, first, end = self.X, self._held, self._held + len(new)
@@ -52,10 +53,11 @@ class Design:
         values = (X if len(new) == X.shape[1] else X.columns(new - 1)).values
         store, origin = self._store[first:end], self.origin[new - 1, None]
 
-        def fill(rows: slice) -> None:
-            np.subtract(values[rows].T, origin, out=store[:, rows])
+        def fill(piece: slice) -> None:
+            rows = piece if len(self.rows) == X.shape[0] else self.rows[piece]
+            np.subtract(values[rows].T, origin, out=store[:, piece])
 
-        pieces = sizes.slices(X.shape[0], max(COPIED // len(new), 4 * VECTOR))
+        pieces = sizes.slices(len(self.rows), max(COPIED // len(new), 4 * VECTOR))
         list(X.job.each(fill, pieces, parallel=store.size > 5 * sizes.THREADED))
         self._places[new], self._held = np.arange(first, end), end
 
@@ -63,15 +65,17 @@ class Design:
 class SparseDesign(Design):
     """X is `entries` plus the origin in every row."""
 
-    def __init__(self, entries: Any, origin: Floats) -> None:
-        self._entries, self.origin = entries.tocsc().astype(np.float64, copy=False), origin
-        self.length, self.cost = _padded(entries.shape[0]), SPARSE_COST * entries.nnz
-        rows = self._entries.indices.astype(np.int32, copy=False).view(np.uint32)
+    def __init__(self, entries: Any, rows: Integers, origin: Floats) -> None:
+        entries = entries if len(rows) == entries.shape[0] else entries[rows]
+        self._entries = entries.tocsc().astype(np.float64, copy=False)
+        self.rows, self.origin = rows, origin
+        self.length, self.cost = _padded(entries.shape[0]), sizes.SPARSE_COST * entries.nnz
+        indices = self._entries.indices.astype(np.int32, copy=False).view(np.uint32)
         starts = np.append(0, self._entries.indptr).astype(np.int64)
         values = np.require(self._entries.data, requirements="CW")
-        # Rows mark the columns as sparse, so there must be some.
-        rows = np.require(rows, requirements="CW") if len(rows) else np.zeros(1, np.uint32)
-        self._columns = Columns(values, rows, starts, self.length)
+        # Indices mark the columns as sparse, so there must be some.
+        indices = np.require(indices, requirements="CW") if len(indices) else np.zeros(1, np.uint32)
+        self._columns = Columns(values, indices, starts, self.length)
 
     def columns(self, wanted: Integers) -> Columns:
         return self._columns
@@ -83,14 +87,17 @@ class SparseDesign(Design):
 
 def of_rows(problem: Problem) -> Design:
     """Indicators and counts, even standardised ones, have one value in most rows: they go sparse."""
-    X, fitted = problem.X, problem.folds[0]
+    X, used = problem.X, np.zeros(len(problem.y), bool)
+    for rows in problem.folds:
+        used[rows] = True
+    fitted = np.flatnonzero(used)
     if X.sparse:
-        return SparseDesign(X.values, X.shift)  # type: ignore[attr-defined]
+        return SparseDesign(X.values, fitted, X.shift)  # type: ignore[attr-defined]
     if X.in_memory and X.entries > sizes.THREADED:
         sample = X.values[fitted[:: len(fitted) // SAMPLE + 1]][:, :: problem.n // SAMPLE + 1]
-        if (sample != np.median(sample, axis=0)).mean() < 0.5 / SPARSE_COST:
+        if (sample != np.median(sample, axis=0)).mean() < 0.5 / sizes.SPARSE_COST:
             usual = np.median(X.values[fitted[:: len(fitted) // 31 + 1]], axis=0).astype(float)
-            return SparseDesign(X.less(usual), usual)
+            return SparseDesign(X.less(usual), fitted, usual)
 
     # The centre of the fold that varies least is near every fold's, in that fold's own units.
     scalings = [problem.cells.scaling(fold) for fold in range(len(problem.folds))]
@@ -98,7 +105,7 @@ def of_rows(problem: Problem) -> Design:
     spreads[spreads == 0] = np.inf
     calmest = spreads.argmin(axis=0), np.arange(problem.n)
     origin = np.array([scaling.centre for scaling in scalings])[calmest]
-    return Design(X, origin, far=bool((abs(origin) > FAR * spreads[calmest]).any()))
+    return Design(X, fitted, origin, far=bool((abs(origin) > FAR * spreads[calmest]).any()))
 
 
 def of_gram(problem: Problem, fold: int) -> tuple[Design, Floats]:
@@ -106,7 +113,7 @@ def of_gram(problem: Problem, fold: int) -> tuple[Design, Floats]:
     n, gradient = problem.n, baseline(problem, fold).gradient[..., 1:]
     lower = cholesky(problem.cells.gram(fold), overwrite=True)
     y = solve_lower(lower, -gradient.reshape(-1, n).T).T.reshape(gradient.shape)
-    return Design(Matrix(lower.T, problem.job), np.zeros(n)), y
+    return Design(Matrix(lower.T, problem.job), np.arange(n), np.zeros(n)), y
 
 
 def _padded(m: int) -> int:

@@ -5,7 +5,7 @@ A row's Hessian is diag(c). If the outputs are coupled, it is less c·cᵀ over 
 
 from jaxreg.solvers.sequential import cholesky
 from jaxreg.solvers.sequential.columns import eight_products, load, tile_length, weighted_square
-from jaxreg.solvers.sequential.compilation import kernel
+from jaxreg.solvers.sequential.compilation import kernel, shared
 from jaxreg.solvers.sequential.state import INVERSE, Columns, Floats, Integers, Lane, Scratch
 from jaxreg.solvers.sequential.vectors import add, fill, total, triple_dot
 
@@ -59,13 +59,13 @@ def _add_products(
                 cholesky.row(lane.hessian, top + k)[q] += entry
 
 
-@kernel
+@shared
 def _multiply(result: Floats, a: Floats, b: Floats) -> None:
     for i in range(len(result)):
         result[i] = a[i] * b[i]
 
 
-@kernel
+@shared
 def _couple(z: Floats, curvature: Floats, same: float, coupled: bool, coupling: Floats) -> float:
     """Multiply z by the rows' second derivatives in its own output and another; give its sum."""
     whole = 0.0
@@ -102,33 +102,33 @@ def mean(curvature: Floats, coupled: bool, weights: Floats) -> float:
 
 
 @kernel
-def along(curvature: Floats, coupled: bool, weights: Floats, move: Floats, shared: Floats) -> float:
-    """The loss's second derivative along a move in η. `shared` is room for m numbers."""
+def along(curvature: Floats, coupled: bool, weights: Floats, move: Floats, common: Floats) -> float:
+    """The loss's second derivative along a move in η. `common` is room for m numbers."""
     result = 0.0
     for output in range(len(move)):
         result += triple_dot(move[output], move[output], curvature[output])
     if coupled:
-        fill(shared, 0.0)
+        fill(common, 0.0)
         for output in range(len(move)):
             own, change = curvature[output], move[output]
-            for i in range(len(shared)):
-                shared[i] += own[i] * change[i]
-        result -= triple_dot(shared, shared, weights[INVERSE])
+            for i in range(len(common)):
+                common[i] += own[i] * change[i]
+        result -= triple_dot(common, common, weights[INVERSE])
     return max(result, 0.0)
 
 
 @kernel
 def weigh(scratch: Scratch, coupled: bool, weights: Floats) -> None:
     """The change in the rows' gradients that the move in `row_trial` makes, to first order."""
-    result, curvature, shared = scratch.row_gradient, scratch.curvature, scratch.vectors[0]
+    result, curvature, common = scratch.row_gradient, scratch.curvature, scratch.vectors[0]
     for output in range(len(result)):
         _multiply(result[output], curvature[output], scratch.row_trial[output])
     if coupled:
-        fill(shared, 0.0)
+        fill(common, 0.0)
         for output in range(len(result)):
-            add(shared, 1.0, result[output])
-        _multiply(shared[: result.shape[1]], shared, weights[INVERSE])
+            add(common, 1.0, result[output])
+        _multiply(common[: result.shape[1]], common, weights[INVERSE])
         for output in range(len(result)):
             own, change = curvature[output], result[output]
             for i in range(len(change)):
-                change[i] -= own[i] * shared[i]
+                change[i] -= own[i] * common[i]

@@ -63,6 +63,9 @@ def update(X: Columns, model: Model, lane: Lane, small: bool, scratch: Scratch) 
         _empty(lane.face, state)
         if (was_factored or state.steps == 0) and model.scaled:
             hessian.find_diagonal(X, lane, scratch.curvature, model.coupled, scratch.vectors)
+        for slot in range(0 if model.scaled else len(lane.face)):
+            factor = lane.penalty[slot].l2 / 2  # the bias has none, and counts as 1
+            lane.face[slot].diagonal = state.base_curvature * (factor if factor > 0 else 1.0)
         return
 
     if state.steps > 0 and not small:  # a fresh factor would have finished the fit by now

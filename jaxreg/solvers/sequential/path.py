@@ -49,7 +49,7 @@ class Sequential:
         )
         self.design = None if problem.cells.has_gram else of_rows(problem)
 
-        outputs, rows = problem.outputs, len(problem.y) if self.design else problem.n
+        outputs, rows = problem.outputs, len(self.design.rows) if self.design else problem.n
         self.coefficients = outputs * (1 + problem.n)
         product_cost = outputs * (self.design.cost if self.design else problem.n**2)
         slot_cost = SLOT_COST * self.coefficients
@@ -57,6 +57,8 @@ class Sequential:
         self.most_lanes = int(
             np.clip(ROW_MEMORY // (outputs * max(rows, problem.n)), 1, MOST_LANES)
         )
+        # Beyond the rank, only an L2 share holds a face up, and that suits conjugate gradients.
+        self.largest_factor = min(self.coefficients, 2 * outputs * rows + FEW_COEFFICIENTS)
         many = self.coefficients > FEW_COEFFICIENTS and product_cost + slot_cost > SCREEN_COST
         self.screened = bool(reg.sparse and many)
 
@@ -85,7 +87,7 @@ class Sequential:
         def run(design: Design, walks: list[Walk]) -> None:
             for piece in sizes.slices(len(walks), self.most_lanes):
                 under_way = min(count, job.cores * (piece.stop - piece.start))
-                capacity = min(self.coefficients, int((FACTOR_MEMORY / under_way) ** 0.5))
+                capacity = min(self.largest_factor, int((FACTOR_MEMORY / under_way) ** 0.5))
                 Team(design, walks[piece], self.model, capacity).run(problem.loss, job)
 
         if shared := self.design:

@@ -108,7 +108,7 @@ class Model(NamedTuple):
     coupled: bool
     grouped: bool
     smooth: bool  # no kinks and no bounds
-    scaled: bool  # conjugate gradients are scaled by the diagonal
+    scaled: bool  # conjugate gradients are scaled by the Hessian's diagonal, not the penalty's
 
 
 class Lane(NamedTuple):

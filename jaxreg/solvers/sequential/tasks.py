@@ -42,8 +42,8 @@ def tasks_of(problem: Problem, fold: int, shared: Design | None) -> tuple[Design
         design, y = of_gram(problem, fold)
         weights, offset, features["gain"] = np.ones(problem.n), np.zeros_like(y), 1
     else:
-        design, weights, start[..., 0] = shared, problem.shares(fold), base.bias
-        y, offset = (rowwise.rows_last(part, slice(None)) for part in (problem.y, problem.offset))
+        design, weights, start[..., 0] = shared, problem.shares(fold)[shared.rows], base.bias
+        y, offset = (rowwise.rows_last(part, shared.rows) for part in (problem.y, problem.offset))
         features["gain"][1:] = gain = scaling.gain
         features["shift"] = np.append(-1, (scaling.centre - design.origin) * gain)
     scales = base.gradient_scale, base.unit, np.maximum(base.curvature, 1e-300)

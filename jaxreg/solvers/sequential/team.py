@@ -46,8 +46,8 @@ class Team:
         shares = sizes.pad(np.array([task.weights for task in tasks]), (padded,))
         self.weights = np.stack([shares, divide(1.0, shares)], 1, out=aligned((count, 2, padded)))
         self.eta, self.lagged = aligned((count, outputs, padded)), aligned((count, outputs, m))
-        self.hessian, self.factor = np.empty((2, count, capacity * (capacity + 1) // 2))
-        self.order = np.empty((count, capacity), np.int64)
+        self.capacity, self.order = capacity, np.empty((count, 0), np.int64)
+        self.hessian, self.factor = np.empty((2, count, 0))
         self._rows, self._vectors = aligned((4, outputs, m)), aligned((5, m + 8))
 
     def run(self, loss: AbstractLoss, job: Job) -> None:
@@ -84,6 +84,8 @@ class Team:
         count, outputs, m = self.lagged.shape
         w = max(max(len(walk.members) for walk in self.walks), 1)
         fits = max(len(walk.block) for walk in self.walks)
+        if self.order.shape[1] < min(w, self.capacity) and not self.model.grouped:
+            self._grow_factors(min(w + w // 2, self.capacity))
         lanes = Lane(
             state=self.state,
             fits=np.zeros((count, fits), FIT),
@@ -119,3 +121,12 @@ class Team:
             multipliers=np.empty((2, max(MEMORY, HISTORY))),
         )
         return lanes, scratch
+
+    def _grow_factors(self, capacity: int) -> None:
+        count, size = len(self.state), self.state["size"].max()
+        order = np.empty((count, capacity), np.int64)
+        hessian, factor = np.empty((2, count, capacity * (capacity + 1) // 2))
+        used = slice(size * (size + 1) // 2)
+        hessian[:, used], factor[:, used] = self.hessian[:, used], self.factor[:, used]
+        order[:, :size] = self.order[:, :size]
+        self.order, self.hessian, self.factor = order, hessian, factor

@@ -1,12 +1,12 @@
 """The innermost loops. Four vectors at a time share each load, which is what limits their speed."""
 
-from jaxreg.solvers.sequential.compilation import kernel
+from jaxreg.solvers.sequential.compilation import kernel, shared
 from jaxreg.solvers.sequential.state import Floats
 
 Four = tuple[float, float, float, float]
 
 
-@kernel
+@shared
 def total(x: Floats) -> float:
     result = 0.0
     for i in range(len(x)):
@@ -23,7 +23,7 @@ def dot(x: Floats, y: Floats) -> float:
     return result
 
 
-@kernel
+@shared
 def triple_dot(x: Floats, y: Floats, z: Floats) -> float:
     result = 0.0
     for i in range(len(x)):
@@ -59,19 +59,19 @@ def eight_dots(x: Floats, y: Floats, vectors: Floats) -> tuple[Four, Four]:
     return (xa, xb, xc, xd), (ya, yb, yc, yd)
 
 
-@kernel
+@shared
 def fill(target: Floats, value: float) -> None:
     for i in range(len(target)):
         target[i] = value
 
 
-@kernel
+@shared
 def clear(matrix: Floats) -> None:
     for row in range(len(matrix)):
         fill(matrix[row], 0.0)
 
 
-@kernel
+@shared
 def copy(target: Floats, x: Floats) -> None:
     """Over the length of x."""
     for i in range(len(x)):

@@ -1,7 +1,6 @@
-"""Features that are equal, or opposite, on one fold's rows.
+"""Where L1 is indifferent between several fits, the one to report.
 
-L1 is indifferent to how such twins share a coefficient, but held-out rows can tell them apart. They
-share equally, so that neither the order of the columns nor the method decides a prediction.
+Held-out rows can tell such fits apart, so neither the order of the columns nor the method may decide.
 """
 
 import numpy as np
@@ -12,7 +11,33 @@ from jaxreg.solvers.problem import Path, Problem
 ALIKE = 1e-10
 
 
-def share_equally(problem: Problem, fold: int, path: Path) -> Path:
+def break_ties(problem: Problem, fold: int, path: Path) -> Path:
+    return _share_equally(problem, fold, _anchor_levels(problem, fold, path))
+
+
+def _anchor_levels(problem: Problem, fold: int, path: Path) -> Path:
+    """A category's indicators add up to the bias's column. With an even number of levels, either
+    of the two in the middle can be the one at zero: the commoner is."""
+    reg, scaling = problem.reg, problem.cells.scaling(fold)
+    if not problem.intercept or problem.loss.link == "softmax":
+        return path
+    for levels in problem.categories:
+        levels = levels[scaling.centre[levels] > 0]
+        alike = not np.ptp(reg.factors[levels] * scaling.scale[levels]) and reg.factors[levels[0]]
+        if len(levels) % 2 or not alike or np.isfinite([reg.lower, reg.upper])[:, levels].any():
+            continue
+        coefs = path.coefs[..., levels]
+        middle = np.argsort(coefs, axis=-1, kind="stable")[..., len(levels) // 2 - 1 :][..., :2]
+        rank = np.argsort(np.argsort(-scaling.centre[levels].round(12), kind="stable"))
+        commoner = np.take_along_axis(middle, rank[middle].argmin(axis=-1, keepdims=True), -1)
+        shift = np.take_along_axis(coefs, commoner, axis=-1)
+        path.coefs[..., levels] -= shift
+        path = path._replace(intercepts=path.intercepts + shift[..., 0])
+    return path
+
+
+def _share_equally(problem: Problem, fold: int, path: Path) -> Path:
+    """Features that are equal, or opposite, on the fold's rows share their coefficient equally."""
     reg, scaling = problem.reg, problem.cells.scaling(fold)
     columns = np.flatnonzero(scaling.alive & (reg.lower == -np.inf) & (reg.upper == np.inf))
     base, margin = baseline(problem, fold), ALIKE * scaling.spread
