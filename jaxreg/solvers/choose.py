@@ -61,7 +61,9 @@ def is_sequential(problem: Problem) -> bool:
         return X.in_memory or bool(reg.sparse)
     # A smooth path on many rows is quicker in lanes that share their Hessian and their products.
     coefficients = problem.outputs * problem.n
-    in_lanes = reg.smooth and coefficients > FEW_COEFFICIENTS and problem.m * coefficients > LONG_PASS
+    in_lanes = (
+        reg.smooth and coefficients > FEW_COEFFICIENTS and problem.m * coefficients > LONG_PASS
+    )
     return X.in_memory and not in_lanes
 
 

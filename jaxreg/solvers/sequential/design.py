@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxreg.matrix.dense import Matrix
 from jaxreg.runtime import sizes
+from jaxreg.runtime.lazy import lazy
 from jaxreg.solvers.baseline import baseline
 from jaxreg.solvers.linear import cholesky, solve_lower
 from jaxreg.solvers.problem import Problem
@@ -15,6 +16,7 @@ from jaxreg.solvers.sequential.state import Columns, Floats, Integers, aligned
 VECTOR = 16  # rows are padded to a multiple of this, which vector loops take whole
 SAMPLE = 200  # rows that tell whether a dense X is mostly one value a column
 FAR = 1e6  # spreads from zero, at which a column must be centred before a product with it
+CACHED = 500_000  # sparse entries that stay in the cache
 COPIED = 2**16  # numbers that are transposed at a time, so that they stay in the cache
 
 
@@ -28,11 +30,16 @@ class Design:
         self._store, self._held = np.zeros((1, self.length)), 1
         self._places, self._lock = np.append(0, np.full(len(origin), -1)), threading.Lock()
 
+    beyond_cache = False  # whether a fold is better off with a copy of its own rows
+
+    def on(self, rows: Integers) -> "Design":
+        return Design(self.X, rows, self.origin, far=self._far)
+
     def columns(self, wanted: Integers) -> Columns:
         """With at least these, where the bias's is 0."""
         with self._lock:
-            if len(new := np.unique(wanted[self._places[wanted] < 0])):
-                self._copy(new)
+            if len(new := wanted[self._places[wanted] < 0]):
+                self._copy(np.unique(new))
             starts = self._places * self.length
             return Columns(self._store.ravel(), np.zeros(0, np.uint32), starts, self.length)
 
@@ -66,23 +73,42 @@ class SparseDesign(Design):
     """X is `entries` plus the origin in every row."""
 
     def __init__(self, entries: Any, rows: Integers, origin: Floats) -> None:
-        entries = entries if len(rows) == entries.shape[0] else entries[rows]
-        self._entries = entries.tocsc().astype(np.float64, copy=False)
-        self.rows, self.origin = rows, origin
-        self.length, self.cost = _padded(entries.shape[0]), sizes.SPARSE_COST * entries.nnz
-        indices = self._entries.indices.astype(np.int32, copy=False).view(np.uint32)
-        starts = np.append(0, self._entries.indptr).astype(np.int64)
-        values = np.require(self._entries.data, requirements="CW")
-        # Indices mark the columns as sparse, so there must be some.
-        indices = np.require(indices, requirements="CW") if len(indices) else np.zeros(1, np.uint32)
-        self._columns = Columns(values, indices, starts, self.length)
+        self._entries, self.rows, self.origin = entries.tocsr(), rows, origin
+        self.length = _padded(len(rows))
+        self.cost = sizes.SPARSE_COST * int(np.diff(self._entries.indptr)[rows].sum())
+        self.beyond_cache = self.cost > sizes.SPARSE_COST * CACHED
+
+    def on(self, rows: Integers) -> Design:
+        return SparseDesign(self._entries, rows, self.origin)
 
     def columns(self, wanted: Integers) -> Columns:
-        return self._columns
+        """Beyond the cache they are packed together: reading in a row takes half the time."""
+        if not self.beyond_cache:
+            return self._all
+        kept = np.flatnonzero(np.bincount(wanted)[1:])
+        return self._all if len(kept) == len(self.origin) else self._packed(kept)
 
     def sums(self, amounts: Floats) -> Floats:
-        found = amounts.reshape(-1, self.length)[:, : self._entries.shape[0]] @ self._entries
+        found = amounts.reshape(-1, self.length)[:, : len(self.rows)] @ self._by_column
         return np.ascontiguousarray(found).reshape(*amounts.shape[:-1], -1)
+
+    def _packed(self, kept: Integers | slice) -> Columns:
+        part = self._by_column if isinstance(kept, slice) else self._by_column[:, kept]
+        counts = np.zeros(2 + len(self.origin), np.int64)
+        counts[2:][kept] = np.diff(part.indptr)
+        # Row numbers mark the columns as sparse, so there must be some.
+        rows = part.indices.astype(np.int32, copy=False) if part.nnz else np.zeros(1, np.int32)
+        return Columns(part.data, rows.view(np.uint32), counts.cumsum(), self.length)
+
+    @lazy
+    def _all(self) -> Columns:
+        return self._packed(slice(None))
+
+    @lazy
+    def _by_column(self) -> Any:
+        whole = len(self.rows) == self._entries.shape[0]
+        entries = self._entries if whole else self._entries[self.rows]
+        return entries.tocsc().astype(np.float64, copy=False)
 
 
 def of_rows(problem: Problem) -> Design:

@@ -1,6 +1,7 @@
 """From a problem to lanes and threads, and from what they find to each fold's path."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -30,7 +31,7 @@ FEW_COEFFICIENTS = 100  # that need no working set
 LEAST_SEGMENT = 25  # fits. A path is cut into segments, solved side by side, to fill its rounds
 MOST_LANES = 24  # in one thread
 ROW_MEMORY = 2**19  # numbers of η in the lanes of one thread
-FACTOR_MEMORY = 2**24  # numbers in the Hessians and factors of all lanes under way
+FACTOR_MEMORY = 2**23  # numbers in the Hessians and factors of all lanes under way
 
 
 class Sequential:
@@ -64,42 +65,46 @@ class Sequential:
 
     def fit(self, lams: Floats) -> Iterator[Path]:
         """Each fold's path, for falling, positive values of λ."""
-        problem = self.problem
-        most = max(problem.job.cores * self.most_lanes // problem.targets, 1)
-        if self.design and (problem.tall or not self.screened):  # one pass serves better than many
-            self.design.columns(np.arange(1 + problem.n))
-        for piece in sizes.slices(len(problem.folds), most):
-            yield from self._fit_folds(range(piece.start, piece.stop), lams)
-
-    def _fit_folds(self, folds: range, lams: Floats) -> Iterator[Path]:
-        problem, job = self.problem, self.problem.job
+        problem, job, folds = self.problem, self.problem.job, range(len(self.problem.folds))
         segments = [self._with_waypoints(lams[piece]) for piece in self._segments(len(lams))]
-        count = len(folds) * problem.targets * len(segments)
+        lanes = problem.targets * len(segments)  # of one fold
         # A quadratic loss leaves the kernel only at the end of a block.
-        round_cost = count * self.lane_cost * (len(lams) / 4 if self.model.quadratic else 1)
-        parallel, by_fold = round_cost > THREAD_COST, dict[int, list[list[Walk]]]()
+        round_cost = lanes * self.lane_cost * (len(lams) / 4 if self.model.quadratic else 1)
+        threads = job.cores if len(folds) * round_cost > THREAD_COST else 1
 
-        def prepare(fold: int) -> tuple[Design, list[Walk]]:
-            design, tasks = tasks_of(problem, fold, self.design)
-            by_fold[fold] = [[self._walk(task, fold, fits) for fits in segments] for task in tasks]
-            return design, [walk for target in by_fold[fold] for walk in target]
+        def fit_alone(fold: int) -> Path:
+            rows = self.design and self.design.on(np.unique(problem.folds[fold]))
+            design, walks = self._walks(fold, rows, segments)
+            self._run(design, walks, teams=min(len(folds), threads))
+            return self._path(fold, walks)
 
-        def run(design: Design, walks: list[Walk]) -> None:
-            for piece in sizes.slices(len(walks), self.most_lanes):
-                under_way = min(count, job.cores * (piece.stop - piece.start))
-                capacity = min(self.largest_factor, int((FACTOR_MEMORY / under_way) ** 0.5))
-                Team(design, walks[piece], self.model, capacity).run(problem.loss, job)
-
-        if shared := self.design:
-            walks = [walk for fold in folds for walk in prepare(fold)[1]]
-            teams = sizes.slices(count, -(-count // job.cores) if parallel else count)
-            list(job.each(lambda piece: run(shared, walks[piece]), teams))
-        else:  # each fold has rows of its own
-            list(job.each(lambda fold: run(*prepare(fold)), folds, parallel=parallel))
-        for fold in folds:
-            yield join(
-                [self._path(fold, *target) for target in enumerate(by_fold.pop(fold))], axis=1
+        if self.design is None or self.design.beyond_cache:  # each fold has rows of its own
+            yield from job.each(fit_alone, folds, parallel=threads > 1)
+            return
+        for piece in sizes.slices(len(folds), threads * self.most_lanes // lanes):
+            designs, by_fold = zip(
+                *(self._walks(f, self.design, segments) for f in folds[piece]), strict=True
             )
+            walks = [walk for own in by_fold for walk in own]
+            teams = [walks[part] for part in sizes.slices(len(walks), -(-len(walks) // threads))]
+            list(job.each(partial(self._run, designs[0], teams=len(teams)), teams))
+            yield from map(self._path, folds[piece], by_fold)
+
+    def _walks(
+        self, fold: int, rows: Design | None, segments: list[Records]
+    ) -> tuple[Design, list[Walk]]:
+        """One for each target and segment, on these rows or on a root of the Gram matrix."""
+        design, tasks = tasks_of(self.problem, fold, rows)
+        if rows and (self.problem.tall or not self.screened):  # one pass serves better than many
+            design.columns(np.arange(1 + self.problem.n))
+        return design, [self._walk(task, fold, fits) for task in tasks for fits in segments]
+
+    def _run(self, design: Design, walks: list[Walk], *, teams: int) -> None:
+        """As one of so many `teams` at work."""
+        for piece in sizes.slices(len(walks), self.most_lanes):
+            room = int((FACTOR_MEMORY / teams / (piece.stop - piece.start)) ** 0.5)
+            team = Team(design, walks[piece], self.model, min(self.largest_factor, room))
+            team.run(self.problem.loss, self.problem.job)
 
     def _segments(self, length: int) -> list[slice]:
         lanes = len(self.problem.folds) * self.problem.targets
@@ -129,7 +134,11 @@ class Sequential:
         screen = Screen(task, grouped=grouped) if self.screened else None
         return Walk(task, fits, screen, grouped=grouped)
 
-    def _path(self, fold: int, target: int, walks: list[Walk]) -> Path:
+    def _path(self, fold: int, walks: list[Walk]) -> Path:
+        each = sizes.slices(len(walks), len(walks) // self.problem.targets)
+        return join([self._target_path(fold, t, walks[own]) for t, own in enumerate(each)], axis=1)
+
+    def _target_path(self, fold: int, target: int, walks: list[Walk]) -> Path:
         """Only the columns that some fit uses are turned into the user's units."""
         problem, width = self.problem, 1 + self.problem.n
         stretches = [stretch for walk in walks for stretch in walk.stretches]
