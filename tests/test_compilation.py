@@ -20,7 +20,7 @@ print(fit.converged.all())
 def on_a_terminal(script, **environment):
     """What the script prints, and what it says on standard error."""
     reader, writer = pty.openpty()
-    with open(reader, "rb", buffering=0) as screen, open(writer, "wb", buffering=0) as terminal:
+    with os.fdopen(reader, "rb", 0) as screen, os.fdopen(writer, "wb", 0) as terminal:
         done = subprocess.run(
             [sys.executable, "-c", script],
             stdout=subprocess.PIPE,

@@ -12,9 +12,9 @@ from oracle import make
 import jaxreg
 from jaxreg.data import delimited, frame
 from jaxreg.matrix import device as device_matrix
-from jaxreg.matrix.cells import Cells
 from jaxreg.runtime import sizes
 from jaxreg.solvers.batched.passes import Passes
+from jaxreg.solvers.cells import Cells
 
 
 def spy(monkeypatch, owner, name, measure):

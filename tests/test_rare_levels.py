@@ -1,4 +1,4 @@
-"""A rare level stays under the penalty: `standardize` leaves a category's indicators as they are."""
+"""A rare level stays under the penalty: `standardize` leaves a category's indicators alone."""
 
 import numpy as np
 import pandas as pd

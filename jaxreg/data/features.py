@@ -195,14 +195,14 @@ class Features:
 
     @property
     def categories(self) -> tuple[np.ndarray, ...]:
-        """The indicators of each column with three levels or more, which has one for every level."""
+        """The indicators of each column with three levels or more: one for every level."""
         many = [index for index, levels in self.levels.items() if len(levels) > 2]
         origins = np.array(self._origins if many else [])
         return tuple(np.flatnonzero(origins == index) for index in many)
 
     @cached_property
     def stand_ins(self) -> np.ndarray | None:
-        """For each feature, the one whose size standardises it, or −1 for none. None if all their own.
+        """The feature whose size standardises each, or −1 for none. None if each has its own.
 
         At unit variance, a rare level would all but escape the penalty. So the indicators of a
         category with three levels or more stay as they are, and a product with any of them is

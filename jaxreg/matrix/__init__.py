@@ -1,1 +1,1 @@
-"""X behind one interface, whether dense, sparse, on disk or on devices: products, columns, moments."""
+"""X behind one interface, dense, sparse, on disk or on devices: products, columns, moments."""

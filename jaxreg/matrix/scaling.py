@@ -60,7 +60,7 @@ def scaling_of(
 
 
 def variances_of(moments: Moments, scaling: Scaling, stand_ins: Array) -> Array:
-    """What each feature adds to its group's size: its variance as z, which is 1 if it is its own."""
+    """What each feature adds to its group's size: 1, or its variance as z if it has a stand-in."""
     xp = namespace(moments.xx, stand_ins)
     variances = moments.x_squares / moments.weight / scaling.scale**2
     return xp.where(stand_ins == xp.arange(len(variances)), 1, variances)

@@ -1,6 +1,6 @@
 """Which method fits a problem. It reads shapes only, so that every call and host chooses alike."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -26,6 +26,7 @@ NEGLIGIBLE_RIDGE = 1e-9  # of the Hessian's trace
 def choose(problem: Problem, lams: np.ndarray, top: float) -> Method:
     """For any but the spectral method's problems. `top` is the λ from which all is zero, or inf."""
     reg, penalised = problem.reg, lams[-1] > 0
+    method: Callable[[Problem], Method]
     if penalised and is_sequential(problem):
         method = partial(_sequential, top=top)
         dear = problem.outputs * problem.n > MANY_COEFFICIENTS and not problem.X.sparse

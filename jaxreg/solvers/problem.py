@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from jaxreg.matrix.cells import Cells
 from jaxreg.matrix.dense import Matrix
 from jaxreg.matrix.design import Design
 from jaxreg.matrix.scaling import variances_of
@@ -14,6 +13,7 @@ from jaxreg.objective.losses import AbstractLoss
 from jaxreg.objective.regularisers import Regulariser
 from jaxreg.runtime.job import Job
 from jaxreg.runtime.lazy import lazy
+from jaxreg.solvers.cells import Cells
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

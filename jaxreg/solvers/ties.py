@@ -1,6 +1,6 @@
 """Where L1 is indifferent between several fits, the one to report.
 
-Held-out rows can tell such fits apart, so neither the order of the columns nor the method may decide.
+Held-out rows can tell such fits apart, so neither the columns' order nor the method may decide.
 """
 
 import numpy as np
@@ -24,7 +24,11 @@ def _anchor_levels(problem: Problem, fold: int, path: Path) -> Path:
     for levels in problem.categories:
         levels = levels[scaling.centre[levels] > 0]
         alike = not np.ptp(reg.factors[levels] * scaling.scale[levels]) and reg.factors[levels[0]]
-        if len(levels) % 2 or not alike or np.isfinite([reg.lower, reg.upper])[:, levels].any():
+        if (
+            len(levels) % 2
+            or not alike
+            or np.isfinite([reg.lower[levels], reg.upper[levels]]).any()
+        ):
             continue
         coefs = path.coefs[..., levels]
         middle = np.argsort(coefs, axis=-1, kind="stable")[..., len(levels) // 2 - 1 :][..., :2]

@@ -1,17 +1,23 @@
-"""How Numba compiles the kernels, and keeps them between runs."""
+"""How Numba compiles the kernels, and keeps them between runs.
+
+This is the only file that leans on Numba's internals, which is why pyproject.toml caps its version.
+"""
 
 import gc
 import sys
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import compiler, event, types
+from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 
@@ -36,7 +42,7 @@ def kernel(function: Function, *, gives_array: bool = False, inline: bool = True
     @cache
     def translated(arguments: tuple[Any, ...]) -> Any:
         typing, target = cpu_target.typing_context, cpu_target.target_context
-        flags = compiler.Flags()
+        flags: Any = compiler.Flags()
         options = OPTIONS | {"nopython": True, "no_cpython_wrapper": True, "_nrt": gives_array}
         cpu_target.options.parse_as_flags(flags, options)
         flags.no_compile = True
@@ -87,21 +93,28 @@ class _Unfinished(JITCodeLibrary):
 
 
 def entry_point(function: Function) -> Function:
-    """A kernel that Python calls. It is cached with all that it calls, and lets other threads run."""
+    """A kernel that Python calls. It is cached with its callees, and lets other threads run."""
     # Numba renews a cache only when the function's own file changes, so the name covers the rest.
     sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
     function.__qualname__ += f"_{zlib.crc32(sources):08x}"
-    try:
-        compiled = numba.njit(cache=True, nogil=True, **OPTIONS)(function)
-    except RuntimeError:  # no folder can be written, as in many containers
-        compiled = numba.njit(nogil=True, **OPTIONS)(function)
+    compiled = numba.njit(nogil=True, **OPTIONS)(function)
+    with suppress(RuntimeError):  # no folder can be written, as in many containers
+        compiled._cache = _LightCache(function)
     event.register("numba:compile", _Compiling(compiled))
     return cast(Function, compiled)
 
 
+class _LightCache(FunctionCache):
+    """Numba's own would first import all that it can compile, which takes longer than most fits."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
 class _Compiling(event.Listener):
-    """Tells someone at a terminal why the first fit waits, and holds off the garbage collector,
-    which would add a sixth to that wait."""
+    """Tells someone at a terminal why the first fit waits, and spares it the garbage collector."""
 
     def __init__(self, dispatcher: Any) -> None:
         self.dispatcher, self.was_collecting = dispatcher, False

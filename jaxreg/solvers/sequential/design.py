@@ -112,7 +112,7 @@ class SparseDesign(Design):
 
 
 def of_rows(problem: Problem) -> Design:
-    """Indicators and counts, even standardised ones, have one value in most rows: they go sparse."""
+    """Indicators and counts, even standardised, have one value in most rows, and go sparse."""
     X, used = problem.X, np.zeros(len(problem.y), bool)
     for rows in problem.folds:
         used[rows] = True

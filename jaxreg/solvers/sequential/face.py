@@ -155,7 +155,7 @@ def linear_change(
     trial: Floats,
     squares: Floats,
 ) -> float:
-    """J's change from θ to the trial, were the loss linear: term by term, so that little cancels."""
+    """J's change from θ to the trial, were the loss linear. Term by term, little cancels."""
     change, before, after = 0.0, squares[0][: len(penalty)], squares[1][: len(penalty)]
     if grouped:
         fill(before, 0.0)
