@@ -73,3 +73,9 @@ def test_a_block_that_both_misses_a_feature_and_overflows_ends():
     case = Case(X, y, "poisson", "l1", options, None)
     fit = case.sweep(cv=None, lams=1.2 * pull * np.array([1, 0.92, 0.85, 0.79]))
     assert case.violations(fit).max() < 2e-6
+
+
+def test_a_constant_column_in_a_group_that_is_in():
+    case = wide(0, "squared", "group")
+    case.X[:, 1::2] = 3
+    assert case.violations(case.sweep(cv=3, n_lams=20)).max() < 2e-6

@@ -24,11 +24,8 @@ def _anchor_levels(problem: Problem, fold: int, path: Path) -> Path:
     for levels in problem.categories:
         levels = levels[scaling.centre[levels] > 0]
         alike = not np.ptp(reg.factors[levels] * scaling.scale[levels]) and reg.factors[levels[0]]
-        if (
-            len(levels) % 2
-            or not alike
-            or np.isfinite([reg.lower[levels], reg.upper[levels]]).any()
-        ):
+        bounded = np.isfinite([reg.lower[levels], reg.upper[levels]]).any()
+        if len(levels) % 2 or bounded or not alike:
             continue
         coefs = path.coefs[..., levels]
         middle = np.argsort(coefs, axis=-1, kind="stable")[..., len(levels) // 2 - 1 :][..., :2]

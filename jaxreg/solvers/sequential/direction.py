@@ -2,7 +2,7 @@
 
 from jaxreg.solvers.sequential import cholesky, metric
 from jaxreg.solvers.sequential.compilation import kernel
-from jaxreg.solvers.sequential.face import slope
+from jaxreg.solvers.sequential.face import slope, times_curvature
 from jaxreg.solvers.sequential.state import (
     BEFORE,
     MEMORY,
@@ -17,7 +17,7 @@ from jaxreg.solvers.sequential.vectors import add, dot, fill
 
 
 @kernel
-def find(lane: Lane, step: Floats, scratch: Scratch) -> bool:
+def find(lane: Lane, grouped: bool, step: Floats, scratch: Scratch) -> bool:
     """Fill in the step, and say whether it ends on an edge of the face."""
     state, face = lane.state, lane.face
     while True:
@@ -27,11 +27,13 @@ def find(lane: Lane, step: Floats, scratch: Scratch) -> bool:
         _solve_factored(lane.factor, lane.order[: state.size], step, scratch.amounts)
         _second_loop(lane.secants, state.secants, step, scratch.multipliers)
         for slot in range(len(step)):
-            step[slot] *= face[slot].position >= 0
+            own, value = face[slot], lane.theta[NOW][slot]
+            blocked = grouped and value == (own.high if step[slot] > 0 else own.low)
+            step[slot] *= own.position >= 0 and not blocked
         if state.secants == 0 or slope(face, step) < 0:
             break
         state.secants = 0  # they were learnt on another face
-    return _follow_edges(lane, step, scratch)
+    return not grouped and _follow_edges(lane, step, scratch)
 
 
 @kernel
@@ -80,7 +82,7 @@ def _solve_factored(factor: Floats, order: Integers, right: Floats, packed: Floa
 
 
 @kernel
-def remember_secant(lane: Lane) -> None:
+def remember_secant(lane: Lane, grouped: bool, radial: Floats) -> None:
     """The last step, and the change in J's gradient along it."""
     state, w = lane.state, lane.state.slots
     pair = lane.secants[state.secants % MEMORY]
@@ -88,8 +90,9 @@ def remember_secant(lane: Lane) -> None:
     theta, gradient = lane.theta, lane.gradient
     for slot in range(w):
         move[slot] = theta[NOW, slot] - theta[BEFORE, slot]
-        change[slot] = gradient[NOW, slot] - gradient[BEFORE, slot]
-        change[slot] += lane.face[slot].curvature * move[slot]
+    times_curvature(lane.penalty, lane.face, grouped, move, change, radial)
+    for slot in range(w):
+        change[slot] += gradient[NOW, slot] - gradient[BEFORE, slot]
     state.secants = state.secants + 1 if dot(move, change) > 0 else 0
 
 

@@ -4,7 +4,7 @@ import math
 
 from jaxreg.solvers.sequential.compilation import kernel
 from jaxreg.solvers.sequential.state import Floats, Record, Records
-from jaxreg.solvers.sequential.vectors import fill
+from jaxreg.solvers.sequential.vectors import clear, fill
 
 ROUNDING = 1e-13  # an optimality that leaves no step to take
 # A group's curvature is infinite at zero. One that enters is given that of so small a norm,
@@ -39,13 +39,13 @@ def group_residuals(
     squares: Floats,
 ) -> None:
     """For the group lasso, whose face is the groups that are not zero or are about to leave it."""
-    of_theta, of_gradient = squares[0][: len(face)], squares[1][: len(face)]
-    fill(of_theta, 0.0)
-    fill(of_gradient, 0.0)
+    of_theta, of_gradient, of_spread = squares[0], squares[1], squares[2]
+    clear(squares)
     for slot in range(len(face)):
         term = penalty[slot]
         derivative = _feasible(term, theta[slot], gradient[slot])
         of_theta[term.group] += theta[slot] * theta[slot]
+        of_spread[term.group] += term.spread * term.spread
         of_gradient[term.group] += derivative * derivative
     for slot in range(len(face)):
         term, own, value = penalty[slot], face[slot], theta[slot]
@@ -58,7 +58,7 @@ def group_residuals(
             own.residual = _feasible(term, value, gradient[slot] + l1 * own.direction)
         elif force > l1:
             own.direction = -_feasible(term, value, gradient[slot]) / force
-            own.curvature = state.base_curvature / ENTERING_NORM
+            own.curvature = state.base_curvature * of_spread[term.group] / ENTERING_NORM
             own.residual = (l1 - force) * own.direction
         else:
             own.residual = own.low = own.high = own.direction = own.curvature = 0.0

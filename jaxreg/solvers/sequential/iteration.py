@@ -25,7 +25,7 @@ from jaxreg.solvers.sequential.state import (
 )
 from jaxreg.solvers.sequential.vectors import add, clear, copy
 
-MOST_STEPS = 200  # for one fit, before it is left to the fallback
+MOST_STEPS, MOST_PRODUCTS = 200, 5000  # for one fit, before it is left to the fallback
 # A quadratic loss needs no new derivatives, so it goes on for up to so many multiply-adds: about a
 # tenth of a second, after which Ctrl-C is heard.
 LONGEST_ROUND = 500_000_000
@@ -88,14 +88,14 @@ def _iterate(X: Columns, model: Model, lane: Lane, scratch: Scratch) -> bool:
     else:
         face.entry_residuals(lane.penalty, fit, theta, gradient, lane.face)
     small = face.measure(lane.penalty, fit, state, theta, lane.face)
-    exhausted = state.steps >= MOST_STEPS
+    exhausted = state.steps >= MOST_STEPS or state.products >= MOST_PRODUCTS
     if not (small or exhausted) and line_search.retreats(state, fit, lane.theta, lane.gradient):
         return True
     if state.factored and state.descent < 0:
-        direction.remember_secant(lane)
+        direction.remember_secant(lane, model.grouped, scratch.sums[0])
 
     metric.update(X, model, lane, small, scratch)
-    on_edge = state.factored and direction.find(lane, step, scratch)
+    on_edge = state.factored and direction.find(lane, model.grouped, step, scratch)
     fit.settled = small and (
         fit.optimality <= face.ROUNDING
         or _decrement(state, lane.face, lane.penalty, step)

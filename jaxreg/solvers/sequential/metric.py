@@ -53,12 +53,14 @@ def update(X: Columns, model: Model, lane: Lane, small: bool, scratch: Scratch) 
     """Choose for the present face, and prepare. If the residual is `small`, nothing is renewed."""
     state, costs = lane.state, _costs(X, model, lane)
     factored_step, renewal = costs.step + 2 * costs.size * costs.size, costs.hessian + costs.factor
+    if model.grouped:  # the norms' curvature changes at every step
+        factored_step += costs.factor
     by_factor = STEPS_PER_FIT * factored_step + renewal / FITS_PER_HESSIAN
     state.usual_products = max(state.usual_products, state.products)
     by_products = STEPS_PER_FIT * costs.step + state.usual_products * costs.product
     was_factored = state.factored
     state.factored = by_factor < by_products * (RELUCTANCE if was_factored else 1.0)
-    state.factored &= costs.size <= len(lane.order) and not model.grouped
+    state.factored &= costs.size <= len(lane.order)
     if not state.factored:
         _empty(lane.face, state)
         if (was_factored or state.steps == 0) and model.scaled:
@@ -81,10 +83,13 @@ def update(X: Columns, model: Model, lane: Lane, small: bool, scratch: Scratch) 
         if own.low == own.high:
             release(lane, position, scratch.sums)
     first = state.size
-    _admit(lane.penalty, lane.face, lane.theta[NOW], state, lane.order, scratch.slots)
+    _admit(lane, model.grouped, scratch.slots)
     if first < state.size:
         hessian.add_rows(X, lane, first, model.coupled, scratch)
-    _factorise(lane, first, state.factor_debt >= costs.factor)
+    if model.grouped:
+        _factorise_groups(lane)
+    else:
+        _factorise(lane, first, state.factor_debt >= costs.factor)
 
 
 @kernel
@@ -122,6 +127,20 @@ def _factorise(lane: Lane, first: int, affordable: bool) -> None:
 
 
 @kernel
+def _factorise_groups(lane: Lane) -> None:
+    """With the norms' present curvature, which lies across each group's direction."""
+    state, order = lane.state, lane.order
+    for p in range(state.size):
+        term, own, row = lane.penalty[order[p]], lane.face[order[p]], cholesky.row(lane.factor, p)
+        copy(row, cholesky.row(lane.hessian, p))
+        for q in range(p):
+            if lane.penalty[order[q]].group == term.group:
+                row[q] -= own.curvature * own.direction * lane.face[order[q]].direction
+        row[p] += own.curvature * (1 - own.direction**2) + ridge(term, state, state.damping)
+    cholesky.extend(lane.factor, 0, state.size)
+
+
+@kernel
 def _empty(face: Records, state: Record) -> None:
     for slot in range(len(face) if state.size else 0):
         face[slot].position = -1
@@ -129,14 +148,13 @@ def _empty(face: Records, state: Record) -> None:
 
 
 @kernel
-def _admit(
-    penalty: Records, face: Records, theta: Floats, state: Record, order: Integers, queue: Integers
-) -> None:
-    """Give places in the factor to the face's interior, and to the strongest on its edges."""
+def _admit(lane: Lane, whole: bool, queue: Integers) -> None:
+    """Give places in the factor to the `whole` face, or to its interior and the strongest rest."""
+    state, penalty, face, order = lane.state, lane.penalty, lane.face, lane.order
     waiting, least, most = 0, 0.0, _most_entering(state.size) * (1 + state.steps)
     for slot in range(len(face)):
         own = face[slot]
-        if own.position < 0 and own.low < theta[slot] < own.high:
+        if own.position < 0 and _is_inside(own, lane.theta[NOW][slot], whole):
             own.position, order[state.size] = state.size, slot
             state.size += 1
         elif own.position < 0 and own.low < own.high:
@@ -157,6 +175,11 @@ def _admit(
 
 
 @kernel
+def _is_inside(own: Record, value: float, with_edges: bool) -> bool:
+    return own.low < own.high if with_edges else own.low < value < own.high
+
+
+@kernel
 def _most_entering(size: int) -> int:
     return LEAST_ENTERING + size // 8
 
@@ -168,7 +191,7 @@ def _costs(X: Columns, model: Model, lane: Lane) -> Costs:
     for slot in range(len(lane.face)):
         own, cost = lane.face[slot], column_cost(X, lane.features[slot].column)
         working += cost + SLOT_COST
-        if own.low < theta[slot] < own.high:
+        if _is_inside(own, theta[slot], model.grouped):
             inside += 1
             on_face += cost
         elif own.low < own.high:

@@ -24,7 +24,7 @@ class Screen:
         movable = penalty["lower"] < penalty["upper"]
         self._always = (task.start != 0) | (movable & (penalty["l1"] == 0))
         self._movable, self._groups = movable[1:], penalty["group"][1:] - 1 if grouped else None
-        self._gain, self._per_l1 = gain * movable[1:], divide(1.0, penalty["l1"][1:])
+        self._gain, self._per_l1 = gain * movable[1:], divide(1.0 * movable, penalty["l1"])[1:]
         self._per_sum, self._start = self._gain * self._per_l1, divide(task.gradient[:, 1:], gain)
         self._falls, self._rises = penalty["lower"][1:] < 0, penalty["upper"][1:] > 0
         self._one_sided = (self._movable & ~(self._falls & self._rises)).any()

@@ -142,7 +142,7 @@ class Scratch(NamedTuple):
     step: Floats  # (w,)
     trial: Floats
     amounts: Floats
-    sums: Floats  # (2, w), by group or by the factor's position
+    sums: Floats  # (3, w), by group or by the factor's position
     slots: Integers
     features: Records
     unknowns: Records

@@ -84,7 +84,7 @@ class Team:
         count, outputs, m = self.lagged.shape
         w = max(max(len(walk.members) for walk in self.walks), 1)
         fits = max(len(walk.block) for walk in self.walks)
-        if self.order.shape[1] < min(w, self.capacity) and not self.model.grouped:
+        if self.order.shape[1] < min(w, self.capacity):
             self._grow_factors(min(w + w // 2, self.capacity))
         lanes = Lane(
             state=self.state,
@@ -108,7 +108,7 @@ class Team:
             step=np.empty(w),
             trial=np.empty(w),
             amounts=np.empty(w),
-            sums=np.empty((2, w)),
+            sums=np.empty((3, w)),
             slots=np.empty(w, np.int64),
             features=np.empty(w, FEATURE),
             unknowns=np.empty(w, UNKNOWN),
