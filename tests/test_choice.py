@@ -225,3 +225,10 @@ def test_tune_takes_groups_whose_lams_lie_far_apart(start):
     model = jaxreg.tune(X, y, feature_groups=np.arange(18) > 2)
     tuned = jaxreg.sweep(X, y, lams=1, penalty_factors=np.repeat(model.lam, [3, 15]))
     assert tuned.chosen("cv_loss") < 1.1 * jaxreg.sweep(X[:, :3], y, lams=0).chosen("cv_loss")
+
+
+def test_a_better_fit_that_float64_cannot_certify_is_not_dropped_in_silence():
+    u = np.linspace(-1, 1, 40)
+    y = 5 + u - 2 * u**3 + np.random.default_rng(0).normal(0, 0.1, 40)
+    with pytest.warns(jaxreg.ConvergenceWarning, match="centre the columns"):
+        jaxreg.sweep(1.7e9 + 3600 * np.arange(40), y, degree=3)

@@ -1,18 +1,21 @@
 """Validate the automatic grid, and extend it for as long as a λ beyond its ends could do better."""
 
+import warnings
+
 import numpy as np
 
 from jaxreg.selection.grid import automatic_grid
 from jaxreg.selection.headroom import affordable, headroom
 from jaxreg.selection.study import Study
 from jaxreg.selection.validation import Validation, indices, joined, validate
-from jaxreg.solvers.certificate import CONVERGED
+from jaxreg.solvers.certificate import CONVERGED, ILL_CONDITIONED, MAX_STEPS, ConvergenceWarning
 
 WORTHWHILE = 0.005  # the share of the best loss that an extension must be able to gain
 # The decades of each extension in turn. Most need one, and float64 resolves nothing past the last.
 DECADES_DOWN, DECADES_UP = (1, 2, 4, 4, 4, 4, 4), (1, 2, 4)
 PER_DECADE = 10  # values of λ in an extension, between which the loss changes little
 SEPARATED = 1e-3  # of the bias-only log-loss: below this a loss falls for ever, to no purpose
+OUT_OF_REACH = 0.5  # of the best certified loss
 HELD_OUT_MARGIN = 2.0  # held-out rows may gain this many times what the training rows do
 
 
@@ -27,7 +30,26 @@ def search(study: Study) -> Validation:
         if not _gains_above(study, found):
             break
         found = joined(_extension(study, found, _beyond(found.lams[0], decades)), found)
-    return first if found is first else _thinned(study, found, first)
+    if found is first:
+        return first
+    _warn_if_out_of_reach(found)
+    return _thinned(study, found, first)
+
+
+def _warn_if_out_of_reach(found: Validation) -> None:
+    """An extension's failures are dropped, but not in silence if they predict far better."""
+    if found.loss is None:
+        return
+    better = np.isin(found.status, (MAX_STEPS, ILL_CONDITIONED)) & (
+        found.loss < OUT_OF_REACH * _least(found, found.loss)
+    )
+    if (better & (found.loss > 0)).any() and (found.status == CONVERGED).any(axis=0).all():
+        warnings.warn(
+            f"λ = {found.lams[better.any(axis=1)][0]:.3g} and below predict far better than the "
+            "chosen λ, but float64 cannot certify them: centre the columns, or lower the degree",
+            ConvergenceWarning,
+            stacklevel=6,
+        )
 
 
 def _deepened(study: Study, found: Validation) -> Validation:

@@ -23,7 +23,7 @@ MOST_WAYPOINTS = 20
 ROUGH_TOL = 1e-3
 
 # Measured costs, in multiply-adds.
-ROUND_COST = 2e6  # of a round that outweighs Python's share of it
+ROUND_COST = 4e6  # of a round that outweighs Python's share of it
 THREAD_COST = 1.2e6  # of a round from which threads pay
 SCREEN_COST = 1e5  # of a product with X from which a working set pays
 FEW_COEFFICIENTS = 100  # that need no working set
