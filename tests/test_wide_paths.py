@@ -79,3 +79,14 @@ def test_a_constant_column_in_a_group_that_is_in():
     case = wide(0, "squared", "group")
     case.X[:, 1::2] = 3
     assert case.violations(case.sweep(cv=3, n_lams=20)).max() < 2e-6
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+def test_sparse_columns_that_lie_far_from_zero(intercept):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 1500)) * (rng.random((200, 1500)) < 0.05)
+    X[:, :40] += np.linspace(1, 3, 40)
+    y = 4 + 5 * X[:, 100:110].sum(axis=1) + X[:, 0]
+    case = Case(X, y, "squared", "l1", {"intercept": intercept}, None)
+    fit = case.sweep(scipy.sparse.csr_array(X), cv=None, n_lams=60)
+    assert case.violations(fit).max() < 2e-6

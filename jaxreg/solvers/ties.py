@@ -47,7 +47,7 @@ def _share_equally(problem: Problem, fold: int, path: Path) -> Path:
     columns, families = _split(columns, 0 * columns, pulls, margin)
     if not len(columns):
         return path
-    in_model = np.isin(families, families[path.coefs.any(axis=(0, 1, 2))[columns]])
+    in_model = np.isin(families, families[np.asarray(path.coefs.any(axis=(0, 1, 2)))[columns]])
     if not len(columns := columns[in_model]):
         return path
     families = families[in_model]

@@ -44,7 +44,7 @@ class Design:
             return Columns(self._store.ravel(), np.zeros(0, np.uint32), starts, self.length)
 
     def sums(self, amounts: Floats) -> Floats:
-        """(…, n) from (…, length), each of which adds up to zero unless the origin is zero."""
+        """amounts·X: (…, n) from (…, length). With a bias, each of the amounts must sum to zero."""
         flat = amounts.reshape(-1, self.length)[:, : len(self.rows)]
         if len(self.rows) < self.X.shape[0]:
             flat, own = np.zeros((len(flat), self.X.shape[0])), flat
@@ -90,7 +90,10 @@ class SparseDesign(Design):
 
     def sums(self, amounts: Floats) -> Floats:
         found = amounts.reshape(-1, self.length)[:, : len(self.rows)] @ self._by_column
-        return np.ascontiguousarray(found).reshape(*amounts.shape[:-1], -1)
+        found = np.ascontiguousarray(found).reshape(*amounts.shape[:-1], -1)
+        if self.origin.any():
+            found += amounts.sum(axis=-1, keepdims=True) * self.origin
+        return found
 
     def _packed(self, kept: Integers | slice) -> Columns:
         part = self._by_column if isinstance(kept, slice) else self._by_column[:, kept]

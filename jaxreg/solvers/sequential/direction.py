@@ -1,4 +1,4 @@
-"""The quasi-Newton step on the face: L-BFGS (Nocedal, 1980), started from the lane's metric."""
+"""The quasi-Newton step on the face: L-BFGS (Nocedal, 1980), started from the lane's factor."""
 
 from jaxreg.solvers.sequential import cholesky, metric
 from jaxreg.solvers.sequential.compilation import kernel
@@ -46,7 +46,7 @@ def _follow_edges(lane: Lane, step: Floats, scratch: Scratch) -> bool:
         length = 1.0
         for slot in lane.order[: state.size]:
             length = min(length, _room(face[slot], theta[slot], gone[slot], step[slot]))
-        if length >= 1:
+        if not length < 1:
             add(step, 1.0, gone)
             return met
         for position in range(state.size - 1, -1, -1):

@@ -191,7 +191,7 @@ def _costs(X: Columns, model: Model, lane: Lane) -> Costs:
     for slot in range(len(lane.face)):
         own, cost = lane.face[slot], column_cost(X, lane.features[slot].column)
         working += cost + SLOT_COST
-        if _is_inside(own, theta[slot], model.grouped):
+        if _is_inside(own, theta[slot], model.grouped or own.position >= 0):
             inside += 1
             on_face += cost
         elif own.low < own.high:

@@ -95,7 +95,7 @@ class Columns(NamedTuple):
 
     values: Floats
     rows: NDArray[np.uint32]  # of each value; empty if X is dense
-    starts: Integers
+    starts: Integers  # of each column in `values`
     length: int  # m, with padding
 
 
@@ -103,8 +103,8 @@ class Model(NamedTuple):
     """What all lanes share."""
 
     quadratic: bool  # the derivatives at η = 0 then give all others
-    # As for softmax, the outputs sum to a constant in each row's gradient. The second derivative
-    # that is given is then the gradient's distance from the curvature, which never changes.
+    # As for softmax, a row's Hessian is diag(c) − c·cᵀ/weight, and c is its gradient plus a
+    # constant. That constant is given in place of the second derivative.
     coupled: bool
     grouped: bool
     smooth: bool  # no kinks and no bounds
@@ -156,7 +156,7 @@ class Scratch(NamedTuple):
 
 
 def aligned(shape: tuple[int, ...]) -> Floats:
-    """Zeros on a cache line's boundary: JAX then reads them in place, and loops a half faster."""
+    """Zeros on a cache line's boundary: JAX then reads them in place, and loops are faster."""
     size = math.prod(shape)
     room = np.zeros(size + 8)
     return room[-room.ctypes.data // 8 % 8 :][:size].reshape(shape)
