@@ -1,5 +1,6 @@
 """L1 paths on many features, where each fold works on a few coefficients of its own."""
 
+import fuzz
 import numpy as np
 import pytest
 import scipy.sparse
@@ -89,4 +90,11 @@ def test_sparse_columns_that_lie_far_from_zero(intercept):
     y = 4 + 5 * X[:, 100:110].sum(axis=1) + X[:, 0]
     case = Case(X, y, "squared", "l1", {"intercept": intercept}, None)
     fit = case.sweep(scipy.sparse.csr_array(X), cv=None, n_lams=60)
+    assert case.violations(fit).max() < 2e-6
+
+
+def test_twin_groups_without_a_bias():
+    case = fuzz.problem(24)[0]
+    fit = case.sweep(n_lams=10, cv=3)
+    assert fit.converged.all()
     assert case.violations(fit).max() < 2e-6

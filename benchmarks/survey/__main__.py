@@ -4,6 +4,7 @@ import argparse
 import os
 import shutil
 
+from benchmarks import report
 from benchmarks.measure import SLOWING_NUMPY
 from benchmarks.survey import verdicts
 from benchmarks.survey.draw import COUNT, KINDS, kind_of, problems
@@ -20,6 +21,7 @@ def main() -> None:
     parser.add_argument("--no-extras", action="store_true", help="skip equal accuracy and defaults")
     parser.add_argument("--limit", type=int, default=20, help="seconds for one call (default 20)")
     parser.add_argument("--list", action="store_true", help="name the problems, and time nothing")
+    parser.add_argument("--publish", action="store_true", help="write docs/performance.md")
     arguments = parser.parse_args()
 
     numbers = [number for number in arguments.number if kind_of(number) in arguments.kind]
@@ -33,15 +35,18 @@ def main() -> None:
         if slowing := [name for name in SLOWING_NUMPY if name in os.environ]:
             parser.error(f"unset {' and '.join(slowing)}, which would slow NumPy")
 
-    results = {}
+    results, titles = {}, {}
     for drawn in problems(arguments.seed, numbers):
         print(f"{drawn.number:2}  {drawn}", flush=True)
+        titles[drawn.number] = str(drawn)
         if not arguments.list:
             results[drawn.number] = compare(drawn, arguments.limit, not arguments.no_extras)
             for comparison, pair in results[drawn.number].items():
                 print(verdicts.line(comparison, pair), flush=True)
     if results:
         print(f"\n{verdicts.summary(results)}")
+    if results and arguments.publish:
+        report.publish("survey", verdicts.page(arguments.seed, titles, results))
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 from math import isnan
 from statistics import fmean, geometric_mean, median
 
-from benchmarks.report import seconds
+from benchmarks.report import seconds, table
 from benchmarks.survey.draw import KINDS, kind_of
 from benchmarks.survey.race import TOLERANCE, Pair, Run
 
@@ -44,6 +44,20 @@ def summary(results: dict[int, dict[str, Pair]]) -> str:
         *(f"With the defaults: {caveat}" for caveat in _caveats(defaults)),
     ]
     return "\n".join(lines)
+
+
+def page(seed: int, titles: dict[int, str], results: dict[int, dict[str, Pair]]) -> str:
+    """The summary and every problem, as Markdown."""
+    rows = []
+    for number, found in results.items():
+        grid, extras = found["same grid"], map(found.get, ("equal accuracy", "defaults"))
+        times = _time(grid.ours), _time(grid.theirs), f"{grid.theirs.violation:.0e}", _ratio(grid)
+        rows.append(
+            [str(number), titles[number], *times, *(_ratio(p) if p else "" for p in extras)]
+        )
+    header = ["", "Problem", "jaxreg", "glmnet", "Its violation", "Speed-up"]
+    listed = table([*header, "At equal accuracy", "With the defaults"], rows)
+    return f"Seed {seed}:\n\n```text\n{summary(results)}\n```\n\n{listed}"
 
 
 def _time(run: Run) -> str:

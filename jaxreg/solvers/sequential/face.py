@@ -52,11 +52,11 @@ def group_residuals(
         l1, norm = fit.strength * term.l1, math.sqrt(of_theta[term.group])
         force = math.sqrt(of_gradient[term.group])
         own.low, own.high = term.lower, term.upper
-        if l1 == 0 or norm > 0:
+        if l1 == 0 or norm != 0:
             own.direction = value / norm if l1 > 0 else 0.0
             own.curvature = l1 / norm if l1 > 0 else 0.0
             own.residual = _feasible(term, value, gradient[slot] + l1 * own.direction)
-        elif force > l1:
+        elif not force <= l1:  # or NaN, which must reach the residual
             own.direction = -_feasible(term, value, gradient[slot]) / force
             own.curvature = state.base_curvature * of_spread[term.group] / ENTERING_NORM
             own.residual = (l1 - force) * own.direction

@@ -71,13 +71,19 @@ def take_step(
         if not (met or model.grouped) or _falls_enough(state.descent, second):
             break
         length /= 2
+        if model.grouped:  # which have no active-set method to stop a step that nothing bounds
+            _damp(state)
 
+    state.steps += 1
+    if not -math.inf < state.descent < 0:
+        state.descent = 0.0
+        _damp(state)
+        return
     for output in range(len(moved)):
         add(lane.eta[output], share, moved[output])
     copy(lane.theta[BEFORE], theta[:w])
     copy(lane.gradient[BEFORE], gradient[:w])
     copy(theta, trial)
-    state.steps += 1
 
 
 @kernel
@@ -99,13 +105,18 @@ def retreats(state: Record, fit: Record, thetas: Floats, gradients: Floats) -> b
         for slot in range(state.slots):
             theta[slot] = before[slot] + share * (theta[slot] - before[slot])
         state.descent *= share
-        state.damping = min(max(DAMPING_RATE * state.damping, LEAST_DAMPING), 1.0)
+        _damp(state)
     elif state.steps == 0 and state.known > 1 and not fit.optimality < 1:
         copy(theta, before[: state.slots])  # the prediction is worse than the bias-only model
     else:
         return False
     state.hessian_debt, state.secants, state.steps = math.inf, 0, state.steps + 1
     return True
+
+
+@kernel
+def _damp(state: Record) -> None:
+    state.damping = min(max(DAMPING_RATE * state.damping, LEAST_DAMPING), 1.0)
 
 
 @kernel
