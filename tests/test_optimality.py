@@ -197,3 +197,14 @@ def test_joint_groups_drop_a_feature_for_all_targets(loss):
     assert ((fit.coefs[..., 0] == 0) == (fit.coefs[..., 1] == 0)).all()
     for theta, lam in zip(thetas(fit), fit.lams, strict=True):
         assert violation(theta, X, Y, lam, loss, groups=np.arange(8)) < 5e-6
+
+
+def test_the_lasso_resolves_what_the_gram_matrix_cannot():
+    rng = np.random.default_rng(0)
+    X, hidden = rng.normal(size=(1000, 300)), rng.normal(size=1000)
+    y, plain = hidden + 0.1 * rng.normal(size=1000), X.copy()
+    X[:, 1], plain[:, 1] = X[:, 0] + 3e-7 * hidden, hidden
+    fit = jaxreg.sweep(X, y, penalty="l1", lams=[1e-5, 1e-9], cv=None)
+    least = np.linalg.lstsq(np.column_stack([np.ones(1000), plain]), y)[1][0] / 2000
+    assert fit.converged.all()
+    assert fit.train_loss[1] == pytest.approx(least, rel=1e-3)

@@ -20,7 +20,7 @@ class RowDerivatives:
 
     def __init__(self, loss: AbstractLoss, tasks: list[Task], weights: Floats, eta: Floats) -> None:
         self._loss, self._eta, weights = loss, eta, weights[:, None]
-        y = sizes.pad(np.array([task.y for task in tasks]), eta.shape[2:], 1.0)
+        y = sizes.pad(np.array([task.y for task in tasks]), eta.shape[2:])
         offset = sizes.pad(np.array([task.offset for task in tasks]), eta.shape[2:])
         if loss.quadratic:  # those at η = 0 give all others
             self.before_any = _read_only(weights * (offset - y)), _read_only(weights + 0 * y)
@@ -46,11 +46,14 @@ def _derivatives(
     loss: AbstractLoss, y: Array, offset: Array, weights: Array, eta: Array
 ) -> tuple[Array, Array]:
     eta = eta if offset is None else eta + offset
-    eta = jnp.where(weights > 0, eta, 0)  # a row of no weight may lie anywhere, and overflow
+
+    def weighted(values: Array) -> Array:
+        return jnp.where(weights > 0, weights * values, 0)  # a row of no weight may even be NaN
+
     if loss.link == "softmax":
-        return weights * loss.slopes(eta, y), None
+        return weighted(loss.slopes(eta, y)), None
     first, second = jax.jvp(lambda eta: loss.slopes(eta, y), (eta,), (jnp.ones_like(eta),))
-    return weights * first, weights * jnp.maximum(second, 0)
+    return weighted(first), weighted(jnp.maximum(second, 0))
 
 
 def _read_only(array: Floats) -> Floats:

@@ -137,12 +137,19 @@ def of_rows(problem: Problem) -> Design:
     return Design(X, fitted, origin, far=bool((abs(origin) > FAR * spreads[calmest]).any()))
 
 
-def of_gram(problem: Problem, fold: int) -> tuple[Design, Floats]:
-    """For squared loss: n rows of z with the fold's Gram matrix, and y (targets, outputs, n)."""
+def of_gram(problem: Problem, fold: int, *, by_rows: bool) -> tuple[Design, Floats]:
+    """For squared loss: about n rows of z with the fold's Gram matrix, and their y.
+
+    The Cholesky factor is quick. A QR decomposition `by_rows` has twice its digits.
+    """
     n, gradient = problem.n, baseline(problem, fold).gradient[..., 1:]
-    lower = cholesky(problem.cells.gram(fold), overwrite=True)
-    y = solve_lower(lower, -gradient.reshape(-1, n).T).T.reshape(gradient.shape)
-    return Design(Matrix(lower.T, problem.job), np.arange(n), np.zeros(n)), y
+    if by_rows:
+        root, y = problem.cells.triangle(fold)
+    else:
+        root = cholesky(problem.cells.gram(fold), overwrite=True).T
+        y = solve_lower(root.T, -gradient.reshape(-1, n).T)
+    design = Design(Matrix(root, problem.job), np.arange(len(root)), np.zeros(n))
+    return design, y.T.reshape(*gradient.shape[:2], -1)
 
 
 def _padded(m: int) -> int:

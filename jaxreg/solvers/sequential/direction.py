@@ -43,16 +43,18 @@ def _follow_edges(lane: Lane, step: Floats, scratch: Scratch) -> bool:
     gone, left, met = scratch.trial[: len(step)], 1.0, False  # `left` of the residual
     fill(gone, 0.0)
     while True:
-        length = 1.0
+        length, first = 1.0, -1
         for slot in lane.order[: state.size]:
-            length = min(length, _room(face[slot], theta[slot], gone[slot], step[slot]))
-        if not length < 1:
+            room = _room(face[slot], theta[slot], gone[slot], step[slot])
+            if room < length:
+                length, first = room, slot
+        if first < 0:
             add(step, 1.0, gone)
             return met
         for position in range(state.size - 1, -1, -1):
             slot = lane.order[position]
             own = face[slot]
-            if _room(own, theta[slot], gone[slot], step[slot]) <= length:
+            if slot == first or _room(own, theta[slot], gone[slot], step[slot]) <= length:
                 edge = own.high if step[slot] > 0 else own.low
                 gone[slot] = edge - theta[slot]
                 metric.release(lane, position, scratch.sums)

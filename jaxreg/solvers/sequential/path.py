@@ -8,6 +8,7 @@ import numpy as np
 from jaxreg.runtime import sizes
 from jaxreg.solvers.baseline import baseline
 from jaxreg.solvers.certificate import STEP_LIMIT, status_of
+from jaxreg.solvers.linear import jitter
 from jaxreg.solvers.problem import Path, Problem, join
 from jaxreg.solvers.sequential.design import Design, of_rows
 from jaxreg.solvers.sequential.metric import ROW_COST, SLOT_COST
@@ -21,6 +22,7 @@ from jaxreg.solvers.sequential.walk import Walk
 LONGEST_FALL = 0.5
 MOST_WAYPOINTS = 20
 ROUGH_TOL = 1e-3
+GRAM_MARGIN = 0.03  # a θ that has been shrunk understates how much
 
 # Measured costs, in multiply-adds.
 ROUND_COST = 4e6  # of a round that outweighs Python's share of it
@@ -72,11 +74,14 @@ class Sequential:
         round_cost = lanes * self.lane_cost * (len(lams) / 4 if self.model.quadratic else 1)
         threads = job.cores if len(folds) * round_cost > THREAD_COST else 1
 
-        def fit_alone(fold: int) -> Path:
+        def fit_alone(fold: int, by_rows: bool = False) -> Path:
             rows = self.design and self.design.on(np.unique(problem.folds[fold]))
-            design, walks = self._walks(fold, rows, segments)
+            design, walks = self._walks(fold, rows, segments, by_rows=by_rows)
             self._run(design, walks, teams=min(len(folds), threads))
-            return self._path(fold, walks)
+            path = self._path(fold, walks)
+            if rows or by_rows or not self._outruns_gram(fold, path):
+                return path
+            return fit_alone(fold, by_rows=True)
 
         if self.design is None or self.design.beyond_cache:  # each fold has rows of its own
             yield from job.each(fit_alone, folds, parallel=threads > 1)
@@ -91,13 +96,20 @@ class Sequential:
             yield from map(self._path, folds[piece], by_fold)
 
     def _walks(
-        self, fold: int, rows: Design | None, segments: list[Records]
+        self, fold: int, rows: Design | None, segments: list[Records], *, by_rows: bool = False
     ) -> tuple[Design, list[Walk]]:
         """One for each target and segment, on these rows or on a root of the Gram matrix."""
-        design, tasks = tasks_of(self.problem, fold, rows)
+        design, tasks = tasks_of(self.problem, fold, rows, by_rows=by_rows)
         if rows and (self.problem.tall or not self.screened):  # one pass serves better than many
             design.columns(np.arange(1 + self.problem.n))
         return design, [self._walk(task, fold, fits) for task in tasks for fits in segments]
+
+    def _outruns_gram(self, fold: int, path: Path) -> bool:
+        """Whether some θ is so long that the Gram matrix's rounding, a slight ridge, shrinks it."""
+        scaling, unit = self.problem.cells.scaling(fold), baseline(self.problem, fold).unit
+        squares = (path.coefs**2 @ (scaling.scale * scaling.spread) ** 2).max(axis=2)
+        ridge = jitter(np.empty((0, self.problem.n)))
+        return bool((ridge * squares > (GRAM_MARGIN * STEP_LIMIT * unit) ** 2).any())
 
     def _run(self, design: Design, walks: list[Walk], *, teams: int) -> None:
         """As one of so many `teams` at work."""

@@ -49,6 +49,7 @@ class Screen:
     def check(self, sums: Floats, members: Integers) -> tuple[int, Integers]:
         """How many fits come before one that misses a coefficient, and the places of any missed."""
         largest = np.zeros(self._always.shape)
+        sums[np.isnan(sums[:, 0, 0])] = 0  # a fit that diverged must not hide the others' misses
         # Most blocks miss none, which the largest sums show at once.
         if self._one_sided:
             largest[:, 1:] = self._pulls(sums).max(axis=0)

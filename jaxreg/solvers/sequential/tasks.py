@@ -31,7 +31,9 @@ class Task(NamedTuple):
         return bool(self.penalty["upper"][0] > 0)
 
 
-def tasks_of(problem: Problem, fold: int, shared: Design | None) -> tuple[Design, list[Task]]:
+def tasks_of(
+    problem: Problem, fold: int, shared: Design | None, *, by_rows: bool
+) -> tuple[Design, list[Task]]:
     """One for each target: on the `shared` rows, or else on a root of the fold's Gram matrix."""
     base, scaling = baseline(problem, fold), problem.cells.scaling(fold)
     penalty = _penalty(problem, fold, with_bias=problem.intercept and shared is not None)
@@ -39,8 +41,8 @@ def tasks_of(problem: Problem, fold: int, shared: Design | None) -> tuple[Design
     features["column"] = np.arange(1 + problem.n)
     start[...] = np.clip(0, penalty["lower"], penalty["upper"])
     if shared is None:  # whose columns are z already, and whose bias is known
-        design, y = of_gram(problem, fold)
-        weights, offset, features["gain"] = np.ones(problem.n), np.zeros_like(y), 1
+        design, y = of_gram(problem, fold, by_rows=by_rows)
+        weights, offset, features["gain"] = np.ones(y.shape[-1]), np.zeros_like(y), 1
     else:
         design, weights, start[..., 0] = shared, problem.shares(fold)[shared.rows], base.bias
         y, offset = (rowwise.rows_last(part, shared.rows) for part in (problem.y, problem.offset))
