@@ -97,6 +97,7 @@ def test_a_million_sparse_columns(loss, penalty):
 def test_sparse_rows_are_never_filled_in(shape, penalty):
     rng = np.random.default_rng(0)
     X = scipy.sparse.random_array(shape, density=0.003, format="csc", rng=rng)
+    jaxreg.sweep(np.eye(4), np.arange(4), penalty=penalty, cv=None)  # so that nothing is imported
     tracemalloc.start()
     try:
         jaxreg.sweep(

@@ -29,6 +29,9 @@ SLOT_COST = 100  # of a step's bookkeeping, for one slot
 UNKNOWN_COST = 40  # the same for a product of conjugate gradients
 ENTRY_COST = 20  # and for two entries of a Hessian or its factor
 BLOCKED = 0.4  # of one multiply-add in a Hessian or its factor, which reuse what they load
+# Shorter columns cost about as much as these. Counting them alike also lets a small weighted fit
+# take the very steps of one on repeated rows.
+FEW_ROWS = 64
 
 STEPS_PER_FIT = 3  # about, counting the check of the last
 FITS_PER_HESSIAN = 4
@@ -187,9 +190,10 @@ def _most_entering(size: int) -> int:
 @kernel
 def _costs(X: Columns, model: Model, lane: Lane) -> Costs:
     inside = waiting = on_face = working = 0
-    theta, rows = lane.theta[NOW], len(lane.eta) * X.length
+    theta, rows = lane.theta[NOW], len(lane.eta) * max(X.length, FEW_ROWS)
     for slot in range(len(lane.face)):
         own, cost = lane.face[slot], column_cost(X, lane.features[slot].column)
+        cost = cost if X.length > FEW_ROWS else FEW_ROWS
         working += cost + SLOT_COST
         if _is_inside(own, theta[slot], model.grouped or own.position >= 0):
             inside += 1

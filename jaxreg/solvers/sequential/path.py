@@ -11,7 +11,7 @@ from jaxreg.solvers.certificate import STEP_LIMIT, status_of
 from jaxreg.solvers.linear import jitter
 from jaxreg.solvers.problem import Path, Problem, join
 from jaxreg.solvers.sequential.design import Design, of_rows
-from jaxreg.solvers.sequential.metric import ROW_COST, SLOT_COST
+from jaxreg.solvers.sequential.metric import FEW_ROWS, ROW_COST, SLOT_COST
 from jaxreg.solvers.sequential.screening import Screen
 from jaxreg.solvers.sequential.state import FIT, Floats, Model, Records
 from jaxreg.solvers.sequential.tasks import Task, tasks_of
@@ -42,7 +42,7 @@ class Sequential:
         self.problem, self.top, reg = problem, top, problem.reg
         # With about as many features as rows, X has a large null space, where an L2 penalty alone
         # acts. Unscaled steps never enter it, and scaled ones are slow to leave it.
-        deficient = problem.X.sparse and 2 * problem.n > problem.m
+        deficient = problem.X.sparse and 2 * problem.n > max(problem.m, 2 * FEW_ROWS)
         self.model = Model(
             quadratic=problem.loss.quadratic,
             coupled=problem.loss.link == "softmax",
@@ -57,11 +57,13 @@ class Sequential:
         product_cost = outputs * (self.design.cost if self.design else problem.n**2)
         slot_cost = SLOT_COST * self.coefficients
         self.lane_cost = 2 * product_cost + slot_cost + ROW_COST * outputs * rows
+        # A slot takes the memory of some eight rows.
         self.most_lanes = int(
-            np.clip(ROW_MEMORY // (outputs * max(rows, problem.n)), 1, MOST_LANES)
+            np.clip(ROW_MEMORY // (outputs * max(rows, 8 * problem.n)), 1, MOST_LANES)
         )
-        # Beyond the rank, only an L2 share holds a face up, and that suits conjugate gradients.
-        self.largest_factor = min(self.coefficients, 2 * outputs * rows + FEW_COEFFICIENTS)
+        # Beyond the rank, the penalty's curvature holds a face up, which suits conjugate gradients.
+        rank = outputs * rows * (1 if reg.lasso else 2)
+        self.largest_factor = min(self.coefficients, rank + FEW_COEFFICIENTS)
         many = self.coefficients > FEW_COEFFICIENTS and product_cost + slot_cost > SCREEN_COST
         self.screened = bool(reg.sparse and many)
 

@@ -52,21 +52,26 @@ class Team:
 
     def run(self, loss: AbstractLoss, job: Job) -> None:
         """Take every walk to its end."""
-        walks, screened = self.walks, self.walks[0].screen is not None
-        rows = RowDerivatives(loss, [walk.task for walk in walks], self.weights[:, SHARE], self.eta)
-        while any(len(walk.block) for walk in walks):
-            lanes, scratch = self._room(screened)
-            for number, walk in enumerate(walks):
-                walk.write(lanes, number)
-            X, derivatives = self.design.columns(lanes.features["column"].ravel()), rows.before_any
-            while advance(X, self.model, lanes, *derivatives, scratch):
-                job.advance()
-                derivatives = rows.at_present()
+        tasks = [walk.task for walk in self.walks]
+        rows = RowDerivatives(loss, tasks, self.weights[:, SHARE], self.eta)
+        while any(len(walk.block) for walk in self.walks):
+            done = sum(walk.done for walk in self.walks)
+            self._solve_block(rows, job)
+            job.advance(sum(walk.done for walk in self.walks) - done)
 
-            done, sums = sum(walk.done for walk in walks), self._sums(lanes) if screened else None
-            for number, walk in enumerate(walks):
-                walk.read(lanes, number, None if sums is None else sums[number])
-            job.advance(sum(walk.done for walk in walks) - done)
+    def _solve_block(self, rows: RowDerivatives, job: Job) -> None:
+        screened = self.walks[0].screen is not None
+        lanes, scratch = self._room(screened)
+        for number, walk in enumerate(self.walks):
+            walk.write(lanes, number)
+        X, derivatives = self.design.columns(lanes.features["column"].ravel()), rows.before_any
+        while advance(X, self.model, lanes, *derivatives, scratch):
+            job.advance()
+            derivatives = rows.at_present()
+
+        sums = self._sums(lanes) if screened else None
+        for number, walk in enumerate(self.walks):
+            walk.read(lanes, number, None if sums is None else sums[number])
 
     def _sums(self, lanes: Lane) -> Floats:
         """The rows' gradients over the strength, times every column: (lanes, fits, K, n)."""
