@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import statsmodels.api as sm
+from families import FAMILIES
 from numpy.testing import assert_allclose
 from oracle import LOSSES, make, thetas
 from scipy import optimize, special
@@ -11,13 +12,6 @@ from sklearn import linear_model
 import jaxreg
 
 LAMS = np.array([30.0, 3])
-FAMILIES = {
-    "squared": sm.families.Gaussian(),
-    "logistic": sm.families.Binomial(),
-    "poisson": sm.families.Poisson(),
-    "gamma": sm.families.Gamma(sm.families.links.Log()),
-    "tweedie": sm.families.Tweedie(var_power=1.5),
-}
 
 
 def path(X, y, loss="squared", lams=LAMS, **options):

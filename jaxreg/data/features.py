@@ -194,9 +194,13 @@ class Features:
         return [{self._origins[j] for j in term} for term in self._terms.values()]
 
     @property
+    def _many_levelled(self) -> list[int]:
+        return [index for index, levels in self.levels.items() if len(levels) > 2]
+
+    @property
     def categories(self) -> tuple[np.ndarray, ...]:
         """The indicators of each column with three levels or more: one for every level."""
-        many = [index for index, levels in self.levels.items() if len(levels) > 2]
+        many = self._many_levelled
         origins = np.array(self._origins if many else [])
         return tuple(np.flatnonzero(origins == index) for index in many)
 
@@ -208,7 +212,7 @@ class Features:
         category with three levels or more stay as they are, and a product with any of them is
         divided by the root mean square of its other factors.
         """
-        many = {index for index, levels in self.levels.items() if len(levels) > 2}
+        many = set(self._many_levelled)
         if not many:
             return None
         places = {term: place for place, term in enumerate(self._terms.values())}

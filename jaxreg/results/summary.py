@@ -20,8 +20,7 @@ MAX_OUTPUTS = 6  # columns of coefficients that fit on a line
 
 def summarize_model(model: Model, limit: int | None) -> Report:
     _check_limit(limit)
-    lams = np.atleast_1d(model.lam)
-    shown = ", ".join(map(number, lams[:limit])) + (", …" if limit and len(lams) > limit else "")
+    shown = _first_numbers(np.atleast_1d(model.lam), limit)
     return Report(_title(model), f"λ = {shown}", *_coefficients(model, limit))
 
 
@@ -130,11 +129,14 @@ def _errors_by_target(fit: Sweep, limit: int | None) -> list[str | Table]:
     return [Table(header, rows), " ".join(notes)]
 
 
+def _first_numbers(values: np.ndarray, limit: int | None) -> str:
+    return ", ".join(map(number, values[:limit])) + (", …" if limit and len(values) > limit else "")
+
+
 def _inference(fit: Sweep, limit: int | None) -> str:
     if fit.degrees_of_freedom is None or limit == 0:
         return ""
-    freedom = fit.chosen("degrees_of_freedom").ravel()
-    shown = ", ".join(map(number, freedom[:limit])) + ", …" * (len(freedom[:limit]) < len(freedom))
+    shown = _first_numbers(fit.chosen("degrees_of_freedom").ravel(), limit)
     sentences = [f"Effective degrees of freedom: {shown}."]
     if fit.model.output_labels:
         sentences.append("Standard errors are in brackets.")

@@ -196,8 +196,8 @@ class Study:
         )
 
     def _precision(self, loss: Any) -> Precision:
-        moments, plain = self._feature_moments(), baseline(self.plan.problem, 0)
-        magnitudes = np.hypot(moments.x_mean, (moments.x_squares / moments.weight) ** 0.5)
+        plain = baseline(self.plan.problem, 0)
+        magnitudes = np.hypot(self._feature_moments().x_mean, self.feature_sds())
         tolerance = tolerance_of(plain.unit, loss, plain.loss) * np.ones(self.data.y.shape[1])
         return Precision(magnitudes, np.asarray(self.per_target(tolerance)))
 

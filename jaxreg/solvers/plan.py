@@ -88,9 +88,8 @@ class Plan:
         problem, reg = self.problem, self.problem.reg
         plain = replace(problem, reg=as_l2(reg, bounded=True))
         plan, zero = self if reg.ridge else Plan(plain), np.zeros(1)
-        return (plan.ridge if plan.problem.is_ridge else choose(plan.problem, zero, np.inf)).fit(
-            zero
-        )
+        method = plan.ridge if plan.problem.is_ridge else choose(plan.problem, zero, np.inf)
+        return method.fit(zero)
 
     @lazy
     def _null_paths(self) -> list[Path]:

@@ -102,7 +102,7 @@ class _Fits:
         anchors = self.anchors = sizes.anchors(self.lams, ANCHOR_GAP, ANCHOR_STRIDE)
         model, models = None, dict[int, Quadratic]()
         for piece in sizes.slices(len(anchors), self.widths[0]):
-            model = self._solve_anchors(anchors[piece], anchors[: piece.start], model, True)
+            model = self._solve_anchors(anchors[piece], anchors[: piece.start], model)
             for place, index in enumerate(anchors[piece]):
                 own = slice(place, None, piece.stop - piece.start)  # its lane in each fold
                 models[index] = Quadratic(take(model.metric, own)) if self.driver.own else model
@@ -118,12 +118,12 @@ class _Fits:
         list(self.problem.job.each(fill, blocks, parallel=self.driver.coarse))
 
     def _solve_anchors(
-        self, indices: np.ndarray, before: np.ndarray, model: Quadratic | None, known: bool
+        self, indices: np.ndarray, before: np.ndarray, model: Quadratic | None
     ) -> Quadratic:
-        """From each fold's last fit. `known` says that it comes with its gradient."""
+        """From each fold's last fit, which comes with its gradient."""
         driver, middle, where = self.driver, len(indices) // 2, self._all_folds(indices)
         block, last = self._block(*where), self._latest(np.ones(indices[0], bool))
-        state = self._start(block, last[where[0]], known=known)
+        state = self._start(block, last[where[0]], known=True)
         if driver.own:  # each fold's last Hessian serves for the first step
             firsts, rough = take(block, slice(None, None, len(indices))), np.full(len(last), 0.01)
             metric = (

@@ -34,10 +34,7 @@ class MatrixFreePath:
 
     def fit(self, lams: np.ndarray) -> Iterator[Path]:
         folds = range(len(self.problem.folds))
-        return self.problem.job.each(partial(self.fit_fold, lams=lams), folds)
-
-    def fit_fold(self, fold: int, lams: np.ndarray, warm: Warm | None = None) -> Path:
-        return FreeFold(self.problem, fold).fit(lams, warm)
+        return self.problem.job.each(lambda fold: FreeFold(self.problem, fold).fit(lams), folds)
 
 
 class _Point(NamedTuple):

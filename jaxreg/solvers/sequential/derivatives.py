@@ -28,9 +28,8 @@ class RowDerivatives:
         self._data = jax.device_put((y, offset if offset.any() else None, weights.copy()))
         unread = _read_only(eta.view())  # for a block's first round, which only finds η
         self.before_any = unread, unread
-        if (
-            loss.link == "softmax"
-        ):  # a class's curvature is its gradient, plus the weight if it is y
+        if loss.link == "softmax":
+            # A class's curvature is its gradient, plus the weight if it is y.
             self._own_class = _read_only(weights * (np.arange(eta.shape[1])[:, None] == y))
 
     def at_present(self) -> Pair:

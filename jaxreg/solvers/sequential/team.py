@@ -76,9 +76,8 @@ class Team:
     def _sums(self, lanes: Lane) -> Floats:
         """The rows' gradients over the strength, times every column: (lanes, fits, K, n)."""
         gradients, strengths = lanes.row_gradients, lanes.fits["strength"]
-        if self.walks[
-            0
-        ].task.has_bias:  # they all but sum to zero. Once they do, X needs no centring
+        if self.walks[0].task.has_bias:
+            # They all but sum to zero. Once they do, X needs no centring.
             shares = self.weights[:, None, None, SHARE, : self.design.length]
             gradients -= gradients.sum(axis=-1, keepdims=True) * shares
         gradients /= np.where(strengths > 0, strengths, 1)[..., None, None]
